@@ -1,0 +1,98 @@
+"""What the library needs of a kind of array. The base class speaks DLPack and `__cuda_array_interface__`."""
+
+from collections.abc import Hashable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+
+from gemm.arrays.device_array import DeviceArray
+from gemm.layout import Layout
+from gemm.runtime import streams
+from gemm.runtime.device import checked, get_device
+from gemm.runtime.memory import Memory
+
+INDIRECT = (None, 0)
+DLPACK_HOST = (1, 3)  # plain and pinned
+
+
+class Kind:
+    to_float32 = "convert it to float32"
+    to_device = "copy it to the GPU"
+    orders_memory = False  # whether its allocator reuses memory only behind the work on its current stream
+    out_of_memory: type[Exception] = MemoryError
+
+    def read(self, x: Any) -> tuple[Hashable, int]:
+        """A key that settles all that `borrow` would say but the pointer, and the pointer. Must be quick.
+
+        INDIRECT for an array of another kind, or one that needs more than its pointer.
+        """
+        return INDIRECT
+
+    def is_on_host(self, x: Any) -> bool:
+        return not hasattr(x, "__cuda_array_interface__") and x.__dlpack_device__()[0] in DLPACK_HOST
+
+    def to_numpy(self, x: Any) -> np.ndarray:
+        """A host array's own memory."""
+        return np.from_dlpack(x)
+
+    def from_numpy(self, x: np.ndarray) -> Any:
+        return x
+
+    def tracks_gradient(self, x: Any) -> bool:
+        return False
+
+    def borrow(self, x: Any, name: str, stream: int | None) -> DeviceArray:
+        """A view of a device array, for use on `stream`, or on its own stream if that is None."""
+        if hasattr(x, "__cuda_array_interface__"):
+            return _from_interface(x, name)
+        return from_dlpack(x, stream)
+
+    def stream(self, device: int) -> int:
+        return 0
+
+    def using(self, device: int, stream: int) -> AbstractContextManager[Any]:
+        """Makes `stream` the one that the allocator serves."""
+        return nullcontext()
+
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str, device: int, stream: int) -> tuple[Any, int]:
+        """A dense array and its pointer."""
+        array = DeviceArray.empty(shape, get_device(device), stream, dtype, last_stream=streams.LEGACY)
+        return array, array.pointer
+
+    def scratch(self, like: Any, size: int, device: int, stream: int) -> tuple[Any, int]:
+        """Bytes that stay ours for the work that is on `stream` when the first value is dropped."""
+        memory = Memory(size, get_device(device), stream)
+        return memory, memory.pointer
+
+    def written(self, x: Any) -> None:
+        """Tells the framework that a kernel overwrites `x`."""
+
+    def export(self, result: Any) -> Any:
+        """What `empty` gave, as the user gets it."""
+        return result
+
+
+def from_dlpack(x: Any, stream: int | None) -> DeviceArray:
+    from cuda.core.utils import StridedMemoryView
+
+    device = get_device(x.__dlpack_device__()[1])
+    with device:
+        view = StridedMemoryView.from_dlpack(x, stream or streams.LEGACY)
+    layout = Layout.dense(view.shape, view.dtype.itemsize)
+    layout = layout._replace(strides=view.strides or layout.strides)
+    return DeviceArray(view.ptr, layout, str(view.dtype), device.index, stream or 0, view, not view.readonly)
+
+
+def _from_interface(x: Any, name: str) -> DeviceArray:
+    interface = x.__cuda_array_interface__
+    if interface.get("mask") is not None:
+        raise TypeError(f"{name} is a masked array: fill it first")
+    (pointer, read_only), dtype = interface["data"], np.dtype(interface["typestr"])
+    layout = Layout.of_bytes(tuple(interface["shape"]), interface.get("strides"), dtype.itemsize, name)
+    device = get_device().index
+    if pointer:
+        ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        device = int(checked(driver.cuPointerGetAttribute(ordinal, pointer)))
+    return DeviceArray(pointer, layout, str(dtype), device, interface.get("stream"), x, not read_only)

@@ -1,0 +1,91 @@
+"""An array on a GPU as the library sees it, and the one that it hands back where it knows no other kind."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+
+from gemm.layout import Layout
+from gemm.reference import unbroadcast
+from gemm.runtime import streams
+from gemm.runtime.device import Device, checked, get_device
+from gemm.runtime.memory import Memory
+
+DLPACK_CUDA = 2
+
+
+@dataclass(eq=False, slots=True, weakref_slot=True)
+class DeviceArray:
+    """Exports DLPack and `__cuda_array_interface__`."""
+
+    pointer: int
+    layout: Layout
+    dtype: str
+    device: int
+    stream: int | None  # where its pending writes are, if anywhere
+    owner: Any
+    writable: bool = True
+
+    @classmethod
+    def empty(
+        cls, shape: tuple[int, ...], device: Device, stream: int, dtype: str = "float32", last_stream: int | None = None
+    ) -> "DeviceArray":
+        layout = Layout.dense(shape, ITEMSIZES[dtype])
+        memory = Memory(layout.span[1], device, stream, last_stream)
+        return cls(memory.pointer, layout, dtype, device.index, stream, memory)
+
+    @classmethod
+    def from_numpy(cls, x: np.ndarray, device: Device, stream: int) -> "DeviceArray":
+        """A copy that keeps the order of the axes in memory, and keeps broadcast axes unexpanded."""
+        core = x if x.flags.c_contiguous else unbroadcast(x)
+        if not (core.flags.c_contiguous or core.flags.f_contiguous):
+            core = core.copy(order="K")
+        array = cls.empty((core.size,), device, stream, x.dtype.name)
+        with device:
+            checked(driver.cuMemcpyHtoDAsync(array.pointer, core.ctypes.data, core.nbytes, stream))
+        layout = Layout.of_bytes(core.shape, core.strides, x.itemsize, "array")
+        return replace(array, layout=layout.broadcast_to(x.shape, "array"))
+
+    def to_numpy(self, out: np.ndarray | None = None) -> np.ndarray:
+        """Waits for this dense array and copies it to the host."""
+        direct = out is not None and out.flags.c_contiguous
+        result = out if out is not None and direct else np.empty(self.shape, self.dtype)
+        with get_device(self.device):
+            checked(driver.cuMemcpyDtoHAsync(result.ctypes.data, self.pointer, result.nbytes, self.stream or 0))
+            checked(driver.cuStreamSynchronize(self.stream or 0))
+        if out is not None and not direct:
+            out[...] = result
+        return result
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.layout.shape
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "strides": tuple(stride * self.layout.itemsize for stride in self.layout.strides),
+            "typestr": np.dtype(self.dtype).str,
+            "data": (self.pointer, not self.writable),
+            "stream": None if self.stream is None else self.stream or streams.LEGACY,
+        }
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return DLPACK_CUDA, self.device
+
+    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
+        from cuda.core.utils import StridedMemoryView
+
+        with get_device(self.device):
+            if stream != -1 and self.stream is not None:
+                streams.order(self.stream, stream or streams.LEGACY)
+            return StridedMemoryView.from_cuda_array_interface(self, -1).__dlpack__(**options)
+
+    def __repr__(self) -> str:
+        return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device={self.device})"
+
+
+ITEMSIZES = {"float32": 4, "float16": 2, "bfloat16": 2, "int32": 4, "bool": 1}

@@ -1,0 +1,62 @@
+"""The cost model: families count what a config does, and fitted weights turn the counts into microseconds."""
+
+import json
+from collections.abc import Mapping
+from functools import cache
+from math import prod
+
+from gemm import configs
+from gemm.hardware import Gpu
+from gemm.launch import Schedule, finish_lanes, partial_size
+from gemm.problem import Problem, Strides
+
+SHARPNESS = 4  # how nearly the slowest of several limits alone decides the time
+
+# Named amounts by limit. Those under "serial" add to the time; every other limit runs beside the rest.
+Cost = dict[str, dict[str, float]]
+
+
+@cache
+def fitted_weights() -> dict[str, float]:
+    weights: dict[str, float] = json.loads((configs.FOLDER / "costs.json").read_text(encoding="utf-8"))
+    return weights
+
+
+def microseconds(cost: Cost, weights: Mapping[str, float]) -> float:
+    """A term with no weight counts as its amount: families state amounts as first guesses, in microseconds."""
+    times = {
+        limit: sum([amount * weights.get(name, 1.0) for name, amount in terms.items()]) for limit, terms in cost.items()
+    }
+    serial = times.pop("serial")
+    return serial + float(sum([time**SHARPNESS for time in times.values()]) ** (1 / SHARPNESS))
+
+
+def transfer(floats: float, gpu: Gpu) -> float:
+    """Microseconds to move that many floats at the memory's rated speed."""
+    return floats * 4e-3 / gpu.gigabytes_per_second
+
+
+def is_ragged(strides: Strides, rows: int, cols: int) -> bool:
+    """Whether a matrix with an aligned start still cannot move in 16-byte vectors."""
+    line, step, width = (strides.row, strides.col, cols) if strides.along_rows else (strides.col, strides.row, rows)
+    return step != 1 or bool((line | strides.batch[0]) % 4) or (width < 32 and width % 4 != 0)
+
+
+def operand_floats(problem: Problem) -> tuple[int, int]:
+    """The distinct elements of a and of b."""
+    p = problem
+    return prod(p.distinct(p.a)) * p.m * p.k, prod(p.distinct(p.b)) * p.n * p.k
+
+
+def finishing(schedule: Schedule, gpu: Gpu) -> dict[str, float]:
+    """The serial terms of the launch that adds split-K's slices."""
+    slices, size = schedule.slices, partial_size(schedule.problem)
+    if slices <= 1:
+        return {}
+    return {
+        "finish launch": 1.5,
+        "finish results": transfer(size, gpu),
+        "finish partials": transfer(size * slices, gpu),
+        "finish partials beyond L2": transfer(max(size * slices - 2**22, 0), gpu),
+        "finish rounds": 0.1 * slices / finish_lanes(schedule.problem, slices),
+    }

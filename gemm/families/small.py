@@ -1,0 +1,180 @@
+"""CUDA-core kernels for products with a short side: tiny matrices in batches, vectors, and small results."""
+
+import re
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from gemm.cost import Cost, finishing, is_ragged, operand_floats, transfer
+from gemm.families.base import Config, filling_splits
+from gemm.hardware import Gpu
+from gemm.launch import Builder, Program, Schedule, entry_point, row_major, slice_length
+from gemm.problem import Problem, Strides, ceil_div, power_of_two_from
+
+ANY_STRIDES = True
+THREADS = 128
+STAGES = 3
+RESIDENT = 6  # blocks an SM, as far as registers go
+MAX_SUMS = 16 * THREADS
+MAX_STAGE_FLOATS = 6144
+SHORT = 32  # a side up to this long is covered by one tile
+SMALL_PRODUCT = 2**27  # flops up to which the family is considered for any shape
+
+
+@dataclass(frozen=True)
+class SmallTile:
+    """A block multiplies `group` matrices' m x n tiles, k deep at a time. Every size is a power of two."""
+
+    group: int
+    m: int
+    n: int
+    k: int
+
+    @property
+    def sums(self) -> int:
+        return self.group * self.m * self.n
+
+    @property
+    def is_valid(self) -> bool:
+        powers = all(size == power_of_two_from(size) for size in (self.group, self.m, self.n, self.k))
+        fits = self.sums <= MAX_SUMS and self.group * (self.m + self.n) * self.k <= MAX_STAGE_FLOATS
+        return powers and fits and self.k >= 4 and self.sums * self.k >= 4 * THREADS
+
+    @cached_property
+    def share(self) -> tuple[int, int]:
+        """The rows and columns of one thread's sums: fewer than 4 x 4 where sharing k would leave it under 16."""
+        rows, cols = min(self.m, 4), min(self.n, 4)
+        while rows * cols > 1 and self.sums * max(self.k // 16, 1) < THREADS * rows * cols:
+            rows, cols = (rows // 2, cols) if rows >= cols else (rows, cols // 2)
+        return rows, cols
+
+    @property
+    def lanes(self) -> int:
+        """Threads that share k."""
+        return THREADS * self.share[0] * self.share[1] // self.sums
+
+    def __str__(self) -> str:
+        return f"small_{self.group}x{self.m}x{self.n}x{self.k}"
+
+
+def parse(name: str) -> SmallTile | None:
+    match = re.fullmatch(r"small_(\d+)x(\d+)x(\d+)x(\d+)", name)
+    tile = SmallTile(*map(int, match.groups())) if match else None
+    return tile if tile and tile.is_valid else None
+
+
+def precisions(tile: SmallTile, gpu: Gpu) -> tuple[str, ...]:
+    return ("ieee",)
+
+
+def tiles_for(problem: Problem, gpu: Gpu) -> list[SmallTile]:
+    p, _ = row_major(problem)
+    if min(p.m, p.n) > SHORT and p.k > 16 and p.flops > SMALL_PRODUCT:
+        return []
+    return _tiles(*(min(power_of_two_from(size), 4096) for size in (p.batch[0], p.m, p.n, p.k)))
+
+
+@cache
+def _tiles(batch: int, m: int, n: int, k: int) -> list[SmallTile]:
+    def sides(size: int, other: int) -> set[int]:
+        return {min(size, side) for side in ((16, 32, 64) if other > SHORT else (8, 32, 128, 512))} - (
+            {8} if 8 < size <= SHORT and other <= SHORT else set()
+        )
+
+    found = []
+    for rows in sorted(sides(m, n)):
+        for cols in sorted(sides(n, m)):
+            for floats in (MAX_STAGE_FLOATS, MAX_STAGE_FLOATS // 2):
+                room = power_of_two_from(floats // (rows + cols) + 1) // 2
+                depth = min(max(k, 4), room)
+                group = max(min(batch, room // depth, MAX_SUMS // (rows * cols)), 1)
+                tile = SmallTile(group, rows, cols, max(depth, 4 * THREADS // (group * rows * cols)))
+                if tile.is_valid and tile not in found:
+                    found.append(tile)
+    return found
+
+
+def splits(problem: Problem, tile: SmallTile, precision: str, gpu: Gpu) -> list[int]:
+    count = _schedule(problem, Config(tile, 1, precision)).tiles
+    return filling_splits(count, (gpu.sms, 3 * gpu.sms, 6 * gpu.sms), ceil_div(problem.k, tile.k))
+
+
+def fault(problem: Problem, config: Config, gpu: Gpu) -> str | None:
+    needed = _shared_bytes(_schedule(problem, config), config.tile)
+    if needed > gpu.shared_bytes:
+        return f"it needs {needed:,} bytes of shared memory, and {gpu.name} has {gpu.shared_bytes:,}"
+    return None
+
+
+def cost(problem: Problem, config: Config, gpu: Gpu) -> Cost:
+    tile, schedule = config.tile, _schedule(problem, config)
+    p, steps, cycle = schedule.problem, schedule.slice_length // tile.k, 1 / gpu.megahertz
+    per_sm = ceil_div(schedule.count, gpu.sms)
+    rounds = ceil_div(per_sm, min(gpu.shared_bytes // (_shared_bytes(schedule, tile) + 1024), RESIDENT))
+    rows, cols = tile.share
+    copies = {False: 0.0, True: 0.0}
+    scattered = 0.0  # floats that are read in runs too short for the memory
+    for strides, size, whole, floats in zip((p.a, p.b), (tile.m, tile.n), (p.m, p.n), operand_floats(p), strict=True):
+        along_k = _along_k(strides, size)
+        copies[is_ragged(strides, whole, p.k) or along_k != strides.along_rows] += tile.group * size * tile.k
+        run, line = (tile.k, p.k) if strides.along_rows else (size, whole)
+        scattered += floats * 8 / run if run < line else 0
+    instructions = {  # of one thread
+        "multiply-adds": steps * tile.sums * tile.k / THREADS,
+        "shared reads": steps * tile.sums * tile.k / THREADS * (rows + cols) / (rows * cols),
+        "vector copies": steps * copies[False] / THREADS * 2,
+        "scalar copies": steps * copies[True] / THREADS * 6,
+        "steps": steps * 40,
+        "lane sums": rows * cols * 4 * (tile.lanes > 1),
+        "stores": tile.sums / THREADS * (10 if is_ragged(p.out, p.m, p.n) else 4),
+        "block": 200,
+    }
+    return {
+        "serial": {"small launch": 1.5, **finishing(schedule, gpu)},
+        "arithmetic": {f"small {name}": per_sm * count * cycle for name, count in instructions.items()},
+        "latency": {
+            "small first read": rounds * 1500 * cycle,
+            "small later reads": rounds * (steps - 1) * 500 * cycle,
+            **{f"small {name} latency": rounds * 2 * count * cycle for name, count in instructions.items()},
+        },
+        "memory": {
+            "small reads": transfer(sum(operand_floats(p)), gpu),
+            "small short runs": transfer(scattered, gpu),
+            "small rereads": transfer(schedule.count * steps * sum(copies.values()), gpu) / 8,
+            "small writes": transfer(p.outputs * schedule.slices, gpu),
+            "small short writes": transfer(p.outputs * 8 / tile.n if tile.n < p.n else 0, gpu),
+        },
+    }
+
+
+def program(problem: Problem, config: Config, gpu: Gpu) -> Program:
+    tile, schedule = config.tile, _schedule(problem, config)
+    p = schedule.problem
+    orders = (str(_along_k(*operand)).lower() for operand in ((p.a, tile.m), (p.b, tile.n)))
+    parameters = (tile.group, tile.m, tile.n, tile.k, *tile.share, *orders, THREADS, STAGES, _stage_bytes(p, tile))
+    source = f'#include "small.cuh"\nusing Kernel = gemm::Small<{", ".join(map(str, parameters))}>;\n'
+    source += entry_point("multiply", "Kernel::multiply", THREADS, resident=RESIDENT)
+    builder = Builder(problem, schedule.slices)
+    multiply = builder.launch("multiply", schedule, row_major(problem)[1], THREADS, _shared_bytes(schedule, tile))
+    return builder.program(source, [multiply])
+
+
+def _schedule(problem: Problem, config: Config) -> Schedule:
+    tile = config.tile
+    return Schedule(row_major(problem)[0], tile.m, tile.n, slice_length(problem.k, config.split_k, tile.k), tile.group)
+
+
+def _along_k(strides: Strides, rows: int) -> bool:
+    return strides.along_rows or rows < 4
+
+
+def _stage_bytes(problem: Problem, tile: SmallTile) -> int:
+    def floats(strides: Strides, rows: int) -> int:
+        lines, width = (rows, tile.k) if _along_k(strides, rows) else (tile.k, rows)
+        return lines * (width | 4) | 4
+
+    return 4 * tile.group * (floats(problem.a, tile.m) + floats(problem.b, tile.n))
+
+
+def _shared_bytes(schedule: Schedule, tile: SmallTile) -> int:
+    stages = min(STAGES, schedule.slice_length // tile.k)
+    return max(stages * _stage_bytes(schedule.problem, tile), 4 * tile.lanes * tile.sums)

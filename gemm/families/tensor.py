@@ -1,0 +1,215 @@
+"""Hopper's tensor cores on values split into 16-bit pieces: bf16x6, f16x3, and f16x3 behind its guard."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+from math import prod
+
+from gemm.cost import Cost, finishing, is_ragged, operand_floats, transfer
+from gemm.families.base import Config, filling_splits
+from gemm.hardware import Gpu
+from gemm.launch import Builder, Program, Schedule, entry_point, slice_length
+from gemm.problem import Problem, ceil_div, power_of_two_from, round_up
+
+ANY_STRIDES = True
+ROWS = 128
+RAW_DEPTH = 32
+PACK_DEPTH = 64
+GUARD_SAMPLE = 256  # the k that the guard looks at, and so the least at which it applies
+SURVEY_SPAN = 128
+TALLY_ROWS = 32
+HELPER_THREADS = 128
+
+
+@dataclass(frozen=True)
+class TensorTile:
+    """128 rows of one operand, streamed as float32, against `width` rows of the other."""
+
+    width: int
+    packed: bool = False  # the other operand is split by a launch of its own
+    paired: bool = False  # two blocks form a cluster and share the other operand
+    swapped: bool = False  # b is the streamed operand
+
+    @property
+    def panels(self) -> int:
+        return ceil_div(self.width, 128)
+
+    @property
+    def panel(self) -> int:
+        return self.width // self.panels
+
+    @property
+    def cluster(self) -> int:
+        return 2 if self.paired else 1
+
+    def __str__(self) -> str:
+        flags = "".join(f"_{flag}" for flag in ("packed", "paired", "swapped") if getattr(self, flag))
+        return f"tensor_{ROWS}x{self.width}{flags}"
+
+
+_SHAPES = (
+    *(TensorTile(width) for width in (8, 16, 32, 64, 96, 128)),
+    *(TensorTile(width, packed=True) for width in (64, 128, 192, 256)),
+    *(TensorTile(width, packed=True, paired=True) for width in (128, 192, 256)),
+)
+TILES = {str(tile): tile for shape in _SHAPES for tile in (shape, replace(shape, swapped=True))}
+
+
+def parse(name: str) -> TensorTile | None:
+    return TILES.get(name)
+
+
+def precisions(tile: TensorTile, gpu: Gpu) -> tuple[str, ...]:
+    if not gpu.is_hopper:
+        return ()
+    return ("bf16x6", "f16x3", "float32") if tile.packed else ("bf16x6",)
+
+
+def tiles_for(problem: Problem, gpu: Gpu) -> list[TensorTile]:
+    def suits(tile: TensorTile) -> bool:
+        rows, cols = (problem.n, problem.m) if tile.swapped else (problem.m, problem.n)
+        if rows < min(cols, ROWS) or (tile.paired and rows <= ROWS):
+            return False
+        narrowest = min(cols, 16 if problem.outputs < 2**19 else 64)
+        return narrowest <= tile.width < 2 * max(cols, 64 if tile.packed else 8)
+
+    return [tile for tile in TILES.values() if suits(tile)]
+
+
+def splits(problem: Problem, tile: TensorTile, precision: str, gpu: Gpu) -> list[int]:
+    count, slots = _schedule(problem, Config(tile, 1, precision)).tiles, gpu.sms // tile.cluster
+    least = max(ceil_div(problem.k, _longest_slice(problem, precision)), 1)
+    rounds = ceil_div(count * least, slots)
+    wanted = (slots // 2, *(slots * (rounds + more) for more in range(3 if rounds < 4 else 0)))
+    return filling_splits(count, wanted, ceil_div(problem.k, PACK_DEPTH), least)
+
+
+def fault(problem: Problem, config: Config, gpu: Gpu) -> str | None:
+    longest = _longest_slice(problem, config.precision)
+    if _schedule(problem, config).slice_length > longest:
+        return f"it would sum over {longest} of k at one level: use split_k={ceil_div(problem.k, longest)} or more"
+    if config.precision == "float32" and problem.k < GUARD_SAMPLE:
+        return f"the guard needs k of at least {GUARD_SAMPLE}"
+    if config.tile.packed and _numbered_rows(problem) >= 2**31:
+        return "the operands have over 2^31 rows and columns"
+    return None
+
+
+def cost(problem: Problem, config: Config, gpu: Gpu) -> Cost:
+    tile, schedule = config.tile, _schedule(problem, config)
+    p, cycle, f16 = schedule.problem, 1 / gpu.megahertz, config.precision != "bf16x6"
+    slots = gpu.sms // tile.cluster
+    rounds, steps = ceil_div(schedule.count, slots), min(schedule.slice_length, round_up(p.k, RAW_DEPTH)) / RAW_DEPTH
+    kind = f"tensor {str(replace(tile, swapped=False)).removeprefix('tensor_')} {'f16' if f16 else 'bf16'}"
+    mma = tile.width * (6 if f16 else 12) * cycle
+    a_floats, b_floats = operand_floats(p)
+    ragged_a, ragged_b = is_ragged(p.a, p.m, p.k), is_ragged(p.b, p.n, p.k) and not tile.packed
+    stores = rounds * min(tile.width, p.n) * 12 * cycle
+    serial = {"tensor launch": 3.0, **finishing(schedule, gpu)}
+    if tile.packed:
+        serial |= {"pack launch": 2.0, f"pack {'f16' if f16 else 'bf16'}": transfer(2.5 * b_floats, gpu)}
+    if f16:
+        serial |= {"survey launches": 5.0, "survey": transfer(a_floats + b_floats, gpu)}
+        serial |= {"tally": transfer(_numbered_rows(p) * GUARD_SAMPLE, gpu)}
+    return {
+        "serial": serial,
+        "arithmetic": {
+            f"{kind} step{' half' if p.m <= ROWS // 2 else ''}": rounds * steps * (mma + 400 * cycle),
+            f"tensor {'f16' if f16 else 'bf16'} power": schedule.count / slots * steps * mma / 8,
+            "tensor a across": rounds * steps * (not p.a.along_rows) * 20 * cycle,
+            "tensor b across": rounds * steps * (not p.b.along_rows and not tile.packed) * tile.width / 4 * cycle,
+            f"tensor ragged a{' packed' * tile.packed}": rounds * steps * ragged_a * 100 * cycle,
+            "tensor ragged b": rounds * steps * ragged_b * tile.width * cycle,
+            "tensor tile": rounds * 800 * cycle,
+            "tensor stores": stores,
+            "tensor ragged stores": stores * is_ragged(p.out, p.m, p.n),
+            "tensor transposed stores": stores * (not p.out.along_rows),
+        },
+        "memory": {
+            "tensor reads": transfer(a_floats + b_floats, gpu),
+            "tensor ragged reads": transfer(a_floats * ragged_a + b_floats * ragged_b, gpu) / 4,
+            "tensor rereads": transfer(a_floats * (ceil_div(p.n, tile.width) - 1), gpu) / 8,
+            "tensor writes": transfer(p.outputs * schedule.slices, gpu),
+            "tensor transposed writes": transfer(p.outputs * (not p.out.along_rows), gpu) / 8,
+        },
+    }
+
+
+def program(problem: Problem, config: Config, gpu: Gpu) -> Program:
+    tile, schedule = config.tile, _schedule(problem, config)
+    p, scaled = schedule.problem, config.precision != "bf16x6"
+    pack_blocks = prod(p.distinct(p.b)) * ceil_div(p.n, tile.panel) * ceil_div(p.k, PACK_DEPTH)
+    rows, spans = _numbered_rows(p), ceil_div(p.k, SURVEY_SPAN)
+    regions = {}
+    if tile.packed:
+        regions["planes"] = pack_blocks * tile.panel * PACK_DEPTH * (4 if config.precision == "f16x3" else 6)
+    if scaled:
+        regions |= {"maxima": 4 * rows * spans, "scales": 4 * rows, "evidence": 40}
+    builder = Builder(problem, schedule.slices, **regions)
+
+    launches = []
+    if scaled:
+        survey_bytes = 4 * ROWS * SURVEY_SPAN
+        launches += [
+            builder.launch("survey", schedule, tile.swapped, HELPER_THREADS, survey_bytes, rows // ROWS * spans),
+            builder.launch("tally", schedule, tile.swapped, HELPER_THREADS, 0, rows // TALLY_ROWS),
+        ]
+    if tile.packed:
+        launches.append(builder.launch("pack", schedule, tile.swapped, HELPER_THREADS, 0, pack_blocks))
+    blocks = min(schedule.count, gpu.sms // tile.cluster) * tile.cluster
+    shared_bytes = _pipeline(tile, scaled)[2]
+    launches.append(builder.launch("multiply", schedule, tile.swapped, _threads(tile), shared_bytes, blocks))
+    source = _source(replace(tile, swapped=False), config.precision, p.a.along_rows, p.b.along_rows, p.out.along_rows)
+    return builder.program(source, launches)
+
+
+def _schedule(problem: Problem, config: Config) -> Schedule:
+    tile = config.tile
+    length = slice_length(problem.k, config.split_k, PACK_DEPTH if tile.packed else RAW_DEPTH)
+    return Schedule(problem.transposed() if tile.swapped else problem, ROWS * tile.cluster, tile.width, length)
+
+
+def _longest_slice(problem: Problem, precision: str) -> int:
+    """128 float32 additions in a row stay under 2^-22. cuBLAS adds far more than 256 where the result is large."""
+    additions = 256 if problem.outputs >= 2**21 and min(problem.m, problem.n) >= 256 else 128
+    return additions * (PACK_DEPTH if precision == "f16x3" else RAW_DEPTH)
+
+
+def _numbered_rows(problem: Problem) -> int:
+    p = problem
+    return prod(p.distinct(p.a)) * round_up(p.m, ROWS) + prod(p.distinct(p.b)) * round_up(p.n, ROWS)
+
+
+def _threads(tile: TensorTile) -> int:
+    return 384 if tile.packed else 512
+
+
+def _pipeline(tile: TensorTile, scaled: bool) -> tuple[int, int, int]:
+    """The stages of the raw ring and of the ring of pieces, and the block's shared memory."""
+    raw_bytes = 4 * RAW_DEPTH * (ROWS + (0 if tile.packed else power_of_two_from(tile.width)))
+    raw, planes = (4, 4) if tile.packed else (4 if tile.width > 64 else 5, 3)
+    patches, barriers = 8 * 2560, 16 * (raw + planes)
+    return raw, planes, raw * raw_bytes + planes * tile.panel * (256 if scaled else 192) + patches + barriers
+
+
+@cache
+def _source(tile: TensorTile, precision: str, a_along_k: bool, b_along_k: bool, out_along_rows: bool) -> str:
+    scaled = precision != "bf16x6"
+    raw_stages, plane_stages, shared_bytes = _pipeline(tile, scaled)
+    mma = "cute::SM90::GMMA::MMA_64x{0}x16_F32{1}{1}_RS<kMajor, kMajor>"
+    source = f"""#include "tensor.cuh"
+struct Config {{
+  static constexpr auto kPrecision = gemm::Precision::{"guarded" if precision == "float32" else precision};
+  static constexpr int kPanel = {tile.panel}, kPanels = {tile.panels}, kCluster = {tile.cluster};
+  static constexpr int kRawStages = {raw_stages}, kPlaneStages = {plane_stages}, kSharedBytes = {shared_bytes};
+  static constexpr bool kPacked = {tile.packed:d}, kTransposedOut = {not out_along_rows:d};
+  static constexpr bool kAlongKA = {a_along_k:d}, kAlongKB = {b_along_k:d};
+  static constexpr auto kMajor = cute::SM90::GMMA::Major::K;
+  using MmaBf16 = {mma.format(tile.panel, "BF16")};
+  using MmaF16 = {mma.format(tile.panel, "F16")};
+}};
+using Kernel = gemm::Tensor<Config>;
+using Guard = gemm::Guard<Config::kAlongKA, Config::kAlongKB>;
+"""
+    helpers = ["Guard::survey", "Guard::tally"] * scaled + ["Kernel::pack"] * tile.packed
+    source += "".join(entry_point(helper.split("::")[1], helper, HELPER_THREADS, resident=3) for helper in helpers)
+    return source + entry_point("multiply", "Kernel::multiply", _threads(tile), cluster=tile.cluster)

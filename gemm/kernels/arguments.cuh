@@ -1,0 +1,119 @@
+// The one argument struct of every kernel, and the order in which kernels walk the work.
+// gemm/launch.py packs it, field for field.
+#pragma once
+
+namespace gemm {
+
+using i64 = long long;
+
+constexpr int kBatchRank = 3;
+
+constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
+constexpr int smaller(int a, int b) { return a < b ? a : b; }
+constexpr int power_of_two_from(int n) { return n <= 1 ? 1 : 2 * power_of_two_from(ceil_div(n, 2)); }
+
+// The same value, which the compiler may not look into. What derives from it is then computed where it is used,
+// and holds no registers across a main loop.
+template <class T>
+T opaque(T value) {
+  if constexpr (sizeof(T) == 8) asm volatile("" : "+l"(value));
+  else asm volatile("" : "+r"(value));
+  return value;
+}
+
+// Divides numbers under 2^31 by a multiplication.
+struct Divisor {
+  unsigned value, multiplier, shift;
+
+  // Leaves the quotient in `n` and returns the remainder.
+  int take(int& n) const {
+    int quotient = (unsigned long long)unsigned(n) * multiplier >> shift, remainder = n - quotient * value;
+    n = quotient;
+    return remainder;
+  }
+};
+
+// One matrix of the batch, innermost dimension first.
+struct BatchIndex {
+  int at[kBatchRank];
+
+  template <class Stride>
+  Stride offset(const Stride (&strides)[kBatchRank]) const {
+    return at[0] * strides[0] + at[1] * strides[1] + at[2] * strides[2];
+  }
+};
+
+// In elements. Both operands have k as their column: `a` is m x k and `b` is n x k.
+struct Strides {
+  i64 row, col, batch[kBatchRank];
+
+  // Whether every line that runs along `stride` starts on 16 bytes and is contiguous.
+  bool aligned(const float* origin, i64 line_stride, i64 stride) const {
+    return stride == 1 && (reinterpret_cast<i64>(origin) / 4 | line_stride | batch[0]) % 4 == 0;
+  }
+};
+
+// A unit of work: one tile of the result over one slice of k.
+struct Work {
+  BatchIndex batch;
+  int row, col, slice, k_begin, k_count;
+};
+
+// Byte offsets into the workspace.
+struct Regions {
+  i64 partials, planes, maxima, scales, evidence;
+};
+
+struct Arguments {
+  // These change from call to call.
+  const float *a, *b, *c;
+  float* out;
+  char* workspace;
+  float alpha, beta;
+
+  // These are fixed by the plan.
+  Strides a_strides, b_strides, c_strides, out_strides, partial_strides;
+  i64 partial_size;  // elements from one slice's partial sums to the next
+  Regions regions;
+  int m, n, k, batch[kBatchRank];
+  int a_slots[kBatchRank], b_slots[kBatchRank];  // batch strides that count an operand's distinct matrices
+  int work_count, slice_length, full_bands;
+  Divisor tiles, band_tiles, band_rows, last_band_rows, slices, groups, middle_batch;
+
+  template <class T>
+  T* region(i64 offset) const { return reinterpret_cast<T*>(workspace + offset); }
+
+  // The first matrix of the batch that uses an operand's distinct matrix number `slot`.
+  BatchIndex matrix(int slot, const int (&slots)[kBatchRank]) const {
+    BatchIndex index;
+#pragma unroll
+    for (int i = 0; i < kBatchRank; ++i) index.at[i] = slots[i] ? slot / slots[i] % batch[i] : 0;
+    return index;
+  }
+
+  // Tiles go down bands of rows, so that the blocks that run together share their operands in L2.
+  Work work(int index, int tile_m, int tile_n, int group = 1) const {
+    Work work;
+    int band = tiles.take(index), within = band_tiles.take(band);
+    int row = (band < full_bands ? band_rows : last_band_rows).take(within);
+    work.row = (band * band_rows.value + row) * tile_m;
+    work.col = within * tile_n;
+    work.slice = slices.take(index);
+    work.k_begin = work.slice * slice_length;
+    work.k_count = min(slice_length, k - work.k_begin);
+    work.batch.at[0] = groups.take(index) * group;
+    work.batch.at[1] = middle_batch.take(index);
+    work.batch.at[2] = index;
+    return work;
+  }
+};
+
+// From Hopper on, a kernel may start while the one before it drains. Call this before touching global memory.
+inline void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+}  // namespace gemm

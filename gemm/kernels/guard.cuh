@@ -1,0 +1,146 @@
+// Finds each row's float16 scale, and decides on the GPU whether f16x3 keeps the float32 contract on these operands.
+// docs/accuracy.md has the argument; tests/model.py is the same decision in NumPy.
+#pragma once
+#include "split.cuh"
+
+namespace gemm {
+
+// What the operands show, as maxima over their rows.
+struct Evidence {
+  static constexpr int kSample = 256, kLevels = 4;
+  static constexpr int binades(int level) { return 5 + 3 * level; }
+
+  struct Operand {
+    int misses[kLevels];  // sampled values under 2^-binades(level) of their row's largest
+    int wide_integers;    // whether a row may hold integers that need both pieces
+  } a, b;
+
+  bool allows_f16() const {
+    bool dense = false;
+#pragma unroll
+    for (int i = 0; i < kLevels; ++i)
+#pragma unroll
+      for (int j = 0; j < kLevels; ++j)
+        dense |= kSample - a.misses[i] - b.misses[j] >= 1 << max(3, binades(i) + binades(j) - 13);
+    return dense && !(a.wide_integers && b.wide_integers);
+  }
+};
+
+// The rows of both operands' distinct matrices in one numbering: a's first, each matrix padded to kPadding rows.
+struct RowNumbers {
+  static constexpr int kPadding = 128;
+  const Arguments& args;
+
+  static int padded(int rows) { return ceil_div(rows, kPadding) * kPadding; }
+  int matrices(const int (&slots)[kBatchRank]) const {
+    return BatchIndex{{args.batch[0] - 1, args.batch[1] - 1, args.batch[2] - 1}}.offset(slots) + 1;
+  }
+  int count_a() const { return matrices(args.a_slots) * padded(args.m); }
+  int count() const { return count_a() + matrices(args.b_slots) * padded(args.n); }
+  int first_of_a(const BatchIndex& batch) const { return batch.offset(args.a_slots) * padded(args.m); }
+  int first_of_b(const BatchIndex& batch) const { return count_a() + batch.offset(args.b_slots) * padded(args.n); }
+
+  // Calls visit(tile, reader, is_b), where `reader` reads the kRows rows from `number` on as tiles like `tile`.
+  template <int kRows, bool kAlongKA, bool kAlongKB, class Visit>
+  void open(int number, Visit visit) const {
+    auto operand = [&](auto tile, const float* data, const Strides& strides, const int (&slots)[kBatchRank], int rows, int number, bool is_b) {
+      visit(tile, tile.reader(data, strides, args.matrix(number / padded(rows), slots), number % padded(rows), 0, rows), is_b);
+    };
+    if (number < count_a()) operand(RawTile<kRows, kAlongKA>(), args.a, args.a_strides, args.a_slots, args.m, number, false);
+    else operand(RawTile<kRows, kAlongKB>(), args.b, args.b_strides, args.b_slots, args.n, number - count_a(), true);
+  }
+};
+
+template <bool kAlongKA, bool kAlongKB>
+class Guard {
+  static constexpr int kSurveyRows = 128, kSurveyTiles = 4, kSpan = kSurveyTiles * kRawDepth;
+  static constexpr int kTallyRows = 32, kTallyTiles = Evidence::kSample / kRawDepth, kTallyWarps = kRawThreads / 32;
+
+  static unsigned magnitude(float value) { return __float_as_uint(value) & 0x7FFFFFFF; }  // orders NaN above Inf
+
+ public:
+  // Writes each row's largest magnitude over one span of k.
+  static void survey(const Arguments& args) {
+    extern __shared__ __align__(128) char shared[];
+    float* tiles = reinterpret_cast<float*>(shared);
+    RowNumbers rows{args};
+    int spans = ceil_div(args.k, kSpan), span = blockIdx.x % spans, first = blockIdx.x / spans * kSurveyRows;
+    await_earlier_kernels();
+    if (blockIdx.x == 0 && threadIdx.x == 0) *args.region<Evidence>(args.regions.evidence) = {};
+    unsigned largest = 0;
+    rows.open<kSurveyRows, kAlongKA, kAlongKB>(first, [&](auto tile, auto reader, bool) {
+#pragma unroll 1
+      for (int i = 0, k = span * kSpan; i < kSurveyTiles; ++i, k += kRawDepth)
+        tile.fill(reader, tiles + i * tile.kFloats, k, args.k - k, threadIdx.x);
+      commit_copies(), await_copies();
+#pragma unroll 1
+      for (int i = 0; i < kSurveyTiles; ++i) {
+        float values[kRawDepth];
+        tile.template read<kRawDepth>(tiles + i * tile.kFloats, tile.at(threadIdx.x, 0), 0, 0, values);
+#pragma unroll
+        for (float value : values) largest = max(largest, magnitude(value));
+      }
+    });
+    args.region<unsigned>(args.regions.maxima)[i64(span) * rows.count() + first + threadIdx.x] = largest;
+  }
+
+  // Joins the spans into each row's scale, and holds a sample of the row against its largest magnitude.
+  static void tally(const Arguments& args) {
+    __shared__ __align__(128) float tiles[kTallyTiles * kTallyRows * kRawDepth];
+    __shared__ unsigned largest[kTallyRows], fractional[kTallyRows], misses[Evidence::kLevels][kTallyRows];
+    RowNumbers rows{args};
+    int row = threadIdx.x % 32, warp = threadIdx.x / 32, number = blockIdx.x * kTallyRows + row;
+    if (warp == 0) largest[row] = fractional[row] = 0;
+    static_assert(kTallyWarps == Evidence::kLevels, "each warp looks after one level");
+    misses[warp][row] = 0;
+    __syncthreads();
+    await_earlier_kernels();
+
+    Evidence::Operand* evidence;
+    rows.open<kTallyRows, kAlongKA, kAlongKB>(number - row, [&](auto tile, auto reader, bool is_b) {
+      Evidence* both = args.region<Evidence>(args.regions.evidence);
+      evidence = is_b ? &both->b : &both->a;
+#pragma unroll 1
+      for (int i = 0; i < kTallyTiles; ++i) {
+        int k = i * (args.k / kRawDepth) / kTallyTiles * kRawDepth;
+        tile.fill(reader, tiles + i * tile.kFloats, k, args.k - k, threadIdx.x);
+      }
+      const unsigned* maxima = args.region<unsigned>(args.regions.maxima) + number;
+      unsigned top = 0;
+#pragma unroll 8
+      for (int span = warp; span < ceil_div(args.k, kSpan); span += kTallyWarps) top = max(top, maxima[i64(span) * rows.count()]);
+      atomicMax(largest + row, top);
+      commit_copies(), await_copies();
+
+      unsigned missed[Evidence::kLevels] = {}, has_fraction = 0;
+#pragma unroll 2
+      for (int i = 0; i < kTallyTiles; ++i) {
+        float values[8];
+        tile.template read<8>(tiles + i * tile.kFloats, tile.at(row, 8 * warp), 0, 0, values);
+#pragma unroll
+        for (float value : values) {
+          has_fraction |= value != truncf(value);
+#pragma unroll
+          for (int level = 0; level < Evidence::kLevels; ++level)
+            missed[level] += fabsf(value) < __uint_as_float(largest[row]) / (1 << Evidence::binades(level));
+        }
+      }
+      atomicOr(fractional + row, has_fraction);
+#pragma unroll
+      for (int level = 0; level < Evidence::kLevels; ++level) atomicAdd(&misses[level][row], missed[level]);
+    });
+    __syncthreads();
+
+    // The scale takes the largest magnitude into [2^14, 2^15). It cannot for Inf, NaN and rows under 2^-112.
+    unsigned exponent = largest[row] >> 23;
+    float top = __uint_as_float(largest[row]);
+    bool scalable = top == 0 || (exponent >= 15 && exponent < 255);
+    int worst = __reduce_max_sync(~0u, scalable ? misses[warp][row] : Evidence::kSample);
+    if (row == 0) atomicMax(evidence->misses + warp, worst);
+    if (warp > 0) return;
+    args.region<float>(args.regions.scales)[number] = __uint_as_float((max(exponent, 15u) - 14) << 23);
+    if (top > 0x1p11f && top < 0x1p25f && !fractional[row]) atomicMax(&evidence->wide_integers, 1);
+  }
+};
+
+}  // namespace gemm

@@ -1,0 +1,29 @@
+"""The product in NumPy and float64: what the tests compare with, and what a machine without a GPU runs."""
+
+import numpy as np
+
+
+def product(
+    a: np.ndarray, b: np.ndarray, c: np.ndarray | None = None, alpha: float = 1.0, beta: float = 0.0
+) -> np.ndarray:
+    """alpha * a @ b + beta * c in float64. A term whose factor is 0 is not read."""
+    alpha, beta = float(np.float32(alpha)), float(np.float32(beta))
+    if not alpha or not a.shape[-1]:
+        a, b, alpha = a[..., :0], b[:0] if b.ndim == 1 else b[..., :0, :], 0.0
+    with np.errstate(all="ignore"):
+        result = alpha * np.matmul(_widened(a), _widened(b))
+        return np.asarray(result + beta * _widened(c) if beta and c is not None else result)
+
+
+def relative_error(result: np.ndarray, exact: np.ndarray) -> float:
+    """In the Frobenius norm."""
+    return float(np.linalg.norm(result - exact) / (np.linalg.norm(exact) or 1.0))
+
+
+def unbroadcast(x: np.ndarray) -> np.ndarray:
+    """A view with length 1 on every axis that only repeats."""
+    return x[(*(slice(None) if stride else slice(1) for stride in x.strides), ...)]
+
+
+def _widened(x: np.ndarray) -> np.ndarray:
+    return np.broadcast_to(unbroadcast(x).astype(np.float64), x.shape)

@@ -1,0 +1,1 @@
+"""Timing, the benchmark and the tuning sweep."""
