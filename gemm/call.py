@@ -1,121 +1,134 @@
-"""A product on arrays of known layouts, prepared once and then run on pointers."""
+"""A call on arrays of known layouts, prepared once and then run on pointers."""
 
-from functools import lru_cache
+from collections.abc import Iterator
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
-from gemm import dispatch
+from gemm import dispatch, mapping, memo, recording
 from gemm.arrays import Kind
 from gemm.dispatch import Request
-from gemm.families import family_of
-from gemm.layout import Layout, share_memory
+from gemm.families import Config, family_of
+from gemm.function import ITEMSIZES, copier
+from gemm.layout import Layout
 from gemm.runtime.device import Device
-from gemm.runtime.launcher import Launcher
-from gemm.shapes import problem_of, result_shape
+from gemm.runtime.launcher import Extras, Launcher
+from gemm.signature import Overlap, Signature, problem_of
 
-MAX_CALLS = 2048
+_prepared = memo.shared()
 
 
-class Overlap:
-    """Tells from pointers whether writing `out` would change what is still to be read."""
+class _Run(NamedTuple):
+    """The arguments of Call.run, for the detours that change one and run again."""
 
-    def __init__(self, a: Layout, b: Layout, c: Layout | None, out: Layout) -> None:
-        self._layouts, self._out = {"a": a, "b": b, "c": c}, out
-        self._a, self._b, self._c = a.nearness(out), b.nearness(out), c.nearness(out) if c else range(0)
-        self._c_like_out = c is not None and c.broadcast_to(out.shape, "c") == out.broadcast_to(out.shape, "out")
-
-    def find(self, a: int, b: int, c: int, out: int) -> str | None:
-        """The name of an operand that `out` overlaps. `c` may be `out` itself."""
-        if a - out in self._a or b - out in self._b or (c - out in self._c and not (c == out and self._c_like_out)):
-            for (name, layout), pointer in zip(self._layouts.items(), (a, b, c), strict=True):
-                in_place = name == "c" and pointer == out and self._c_like_out
-                if layout and not in_place and share_memory(layout, self._out, pointer - out):
-                    return name
-        return None
+    kind: Kind
+    like: Any
+    a: int
+    b: int
+    c: int
+    out: int
+    extras: Extras
+    alpha: float
+    beta: float
+    stream: int
 
 
 class Call:
-    def __init__(
-        self, a: Layout, b: Layout, c: Layout | None, out: Layout | None, device: Device, request: Request, lean: bool
-    ) -> None:
+    def __init__(self, signature: Signature, device: Device, request: Request, lean: bool) -> None:
         self.device, self._device, self._request, self._lean = device.index, device, request, lean
-        self._a, self._b, self._c = a, b, c
-        self._shape = result_shape(a.shape, b.shape)
-        self._out = out or Layout.dense(self._shape)
-        problem, self._outer_axes = problem_of(a, b, c, self._out)
-        problem, gpu = problem.folded(), device.gpu
-        config = dispatch.leanest(problem, gpu, request) if lean else dispatch.choose(problem, gpu, request).config
-        self._find_overlap = Overlap(a, b, c, self._out).find
-        self._to_gather = [] if family_of(config.tile).ANY_STRIDES else [
-            name for name, strides in (("a", problem.a), ("b", problem.b)) if not strides.has_unit_stride
-        ]  # fmt: skip
-        if not self._to_gather:
+        self._signature, self._dense, self._dtype = signature, signature.dense_out, signature.function.result
+        problem, self._outer_axes = problem_of(signature)
+        self._find_overlap = Overlap(signature).find
+        self._to_gather: list[str] = []
+        self.config: Config | None = None
+        self.microseconds = 0.0  # as the cost model has it
+        if signature.a is None:
+            program = mapping.program(problem, *device.occupancy(mapping.source(problem), mapping.KERNEL))
+        else:
+            problem, gpu = problem.folded(), device.gpu
+            recording.note(problem, request.precision)
+            config = dispatch.leanest(problem, gpu, request) if lean else dispatch.choose(problem, gpu, request).config
             program = dispatch.program(problem, config, gpu)
-            self._workspace_size, self._launch = program.workspace_size, Launcher(program, device).run
+            self.config, self.microseconds = config, dispatch.predict(problem, config, gpu)
+            if problem.flops and not family_of(config.tile).ANY_STRIDES:
+                self._to_gather = [name for name in "ab" if not getattr(problem, name).has_unit_stride]
+        self.launches = len(program.launches)
+        self.workspace_size = 0 if self._to_gather else program.workspace_size
+        self._launch = None if self._to_gather else Launcher(program, device).run
 
     def run(
-        self, kind: Kind, like: Any, a: int, b: int, c: int, out: int | None, alpha: float, beta: float, stream: int
+        self,
+        kind: Kind,
+        like: Any,
+        a: int,
+        b: int,
+        c: int,
+        out: int | None,
+        extras: Extras,
+        alpha: float,
+        beta: float,
+        stream: int,
     ) -> Any:
         """Returns a new array of `kind` if `out` is None. `like` is an array of that kind on the same device."""
         result = None
         if out is None:
-            result, out = kind.empty(like, self._shape, "float32", self.device, stream)
-        elif self._find_overlap(a, b, c, out):
-            return self._run_apart(kind, like, a, b, c, out, alpha, beta, stream)
-        if self._to_gather:
-            self._run_gathered(kind, like, a, b, c, out, alpha, beta, stream)
-            return result
+            result, out = kind.empty(like, self._dense, self._dtype, self.device, stream)
+        elif self._find_overlap(a, b, c, out, extras):
+            return self._run_apart(_Run(kind, like, a, b, c, out, extras, alpha, beta, stream))
         workspace = 0
-        if self._workspace_size:
+        if self.workspace_size:
             try:
-                _keep, workspace = kind.scratch(like, self._workspace_size, self.device, stream)
+                _keep, workspace = kind.scratch(like, self.workspace_size, self.device, stream)
             except kind.out_of_memory:
                 if self._lean:
                     raise
-                self._variant(lean=True).run(kind, like, a, b, c, out, alpha, beta, stream)
+                leaner = prepare(self._signature, self._device, self._request, lean=True)
+                leaner.run(kind, like, a, b, c, out, extras, alpha, beta, stream)
                 return result
-        if not self._outer_axes:
-            self._launch(a, b, c, out, workspace, alpha, beta, stream)
-            return result
-        for index in product(*(range(axis.size) for axis in self._outer_axes)):
-            steps = zip(*(axis.strides for axis in self._outer_axes), strict=True)
-            to_out, to_a, to_b, to_c = (4 * sum(i * s for i, s in zip(index, step, strict=True)) for step in steps)
-            self._launch(a + to_a, b + to_b, c + to_c, out + to_out, workspace, alpha, beta, stream)
+        if self._launch is None:
+            self._run_gathered(_Run(kind, like, a, b, c, out, extras, alpha, beta, stream))
+        elif self._outer_axes:
+            for to_out, to_c, *to_extras, to_a, to_b in self._outer_offsets():
+                moved = tuple(map(sum, zip(extras, to_extras, strict=True)))
+                self._launch(a + to_a, b + to_b, c + to_c, out + to_out, moved, workspace, alpha, beta, stream)
+        else:
+            self._launch(a, b, c, out, extras, workspace, alpha, beta, stream)
         return result
 
-    def _variant(self, **changes: Any) -> "Call":
-        same = {"a": self._a, "b": self._b, "c": self._c, "out": self._out, "lean": self._lean}
-        return prepare(device=self._device, request=self._request, **(same | changes))
+    def _outer_offsets(self) -> Iterator[list[int]]:
+        sizes = (ITEMSIZES[self._dtype], 4, *self._signature.function.extra_bytes, 4, 4)
+        for index in product(*(range(axis.size) for axis in self._outer_axes)):
+            steps = list(zip(index, self._outer_axes, strict=True))
+            yield [size * sum(i * axis.strides[array] for i, axis in steps) for array, size in enumerate(sizes)]
 
-    def _run_apart(
-        self, kind: Kind, like: Any, a: int, b: int, c: int, out: int, alpha: float, beta: float, stream: int
-    ) -> None:
-        dense = Layout.dense(self._shape)
-        _keep, apart = kind.scratch(like, dense.span[1], self.device, stream)
-        self._variant(out=dense).run(kind, like, a, b, c, apart, alpha, beta, stream)
-        copy(dense, self._out, self._device).run(kind, like, 0, 0, apart, out, 0.0, 1.0, stream)
+    def _variant(self, **layouts: Any) -> "Call":
+        return prepare(self._signature._replace(**layouts), self._device, self._request, self._lean)
 
-    def _run_gathered(
-        self, kind: Kind, like: Any, a: int, b: int, c: int, out: int, alpha: float, beta: float, stream: int
-    ) -> None:
-        pointers, layouts, keep = {"a": a, "b": b}, {"a": self._a, "b": self._b}, []
+    def _run_apart(self, run: _Run) -> None:
+        """Writes to a temporary, because `out` overlaps an operand."""
+        _keep, apart = run.kind.scratch(run.like, self._dense.span[1], self.device, run.stream)
+        self._variant(out=self._dense).run(*run._replace(out=apart))
+        target = (self._signature.out or self._dense, run.out)
+        copy((self._dense, apart), target, self._dtype, self._device, run.stream)
+
+    def _run_gathered(self, run: _Run) -> None:
+        """Copies the operands that have no contiguous axis, for a kernel that needs one."""
+        pointers, layouts, keep = {"a": run.a, "b": run.b}, {}, []
         for name in self._to_gather:
-            source = layouts[name].without_repeats()
+            given = getattr(self._signature, name)
+            source = given.without_repeated_matrices()
             dense = Layout.dense(source.shape)
-            keep.append(kind.scratch(like, dense.span[1], self.device, stream))
-            copy(source, dense, self._device).run(kind, like, 0, 0, pointers[name], keep[-1][1], 0.0, 1.0, stream)
-            pointers[name], layouts[name] = keep[-1][1], dense.broadcast_to(layouts[name].shape, name)
-        self._variant(**layouts).run(kind, like, pointers["a"], pointers["b"], c, out, alpha, beta, stream)
+            keep.append(run.kind.scratch(run.like, dense.span[1], self.device, run.stream))
+            copy((source, pointers[name]), (dense, keep[-1][1]), "float32", self._device, run.stream)
+            pointers[name], layouts[name] = keep[-1][1], dense.broadcast_to(given.shape, name)
+        self._variant(**layouts).run(*run._replace(a=pointers["a"], b=pointers["b"]))
 
 
-@lru_cache(maxsize=MAX_CALLS)
-def prepare(
-    a: Layout, b: Layout, c: Layout | None, out: Layout | None, device: Device, request: Request, lean: bool = False
-) -> Call:
-    return Call(a, b, c, out, device, request, lean)
+def prepare(signature: Signature, device: Device, request: Request = dispatch.DEFAULT, lean: bool = False) -> Call:
+    key = (signature, device, request, lean)
+    return _prepared.get(key) or memo.remember(_prepared, key, Call(signature, device, request, lean))
 
 
-def copy(source: Layout, target: Layout, device: Device) -> Call:
-    """A copy is a product with k = 0 whose c is the source."""
-    a, b = Layout.dense((*target.shape[:-1], 0)), Layout.dense((0, *target.shape[-1:]))
-    return prepare(a, b, source, target, device, Request())
+def copy(source: tuple[Layout, int], target: tuple[Layout, int], dtype: str, device: Device, stream: int) -> None:
+    """Between two arrays of one shape that do not overlap, each given by its layout and its pointer."""
+    signature = Signature(None, None, out=target[0], extras=(source[0],), function=copier(dtype))
+    prepare(signature, device).run(Kind(), None, 0, 0, 0, target[1], (source[1],), 1.0, 0.0, stream)

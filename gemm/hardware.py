@@ -24,6 +24,11 @@ class Gpu:
         return self.capability == 90
 
     @property
+    def starts_kernels_early(self) -> bool:
+        """Whether it has programmatic dependent launch. Every kernel then waits for the ones before it by itself."""
+        return self.capability >= 90
+
+    @property
     def target(self) -> str:
         """The architecture to compile for."""
         return "sm_90a" if self.is_hopper else self.arch

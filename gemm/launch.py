@@ -1,20 +1,25 @@
 """What a kernel family makes of a problem: source, launches and workspace. Mirrors kernels/arguments.cuh."""
 
 import struct
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
+from gemm.function import Function
 from gemm.problem import Problem, Strides, ceil_div, power_of_two_from, round_up
 
 WORKSPACE_ALIGNMENT = 256
 MAX_WORK = 2**31 - 2**16
-BAND_ROWS = 2048  # rows of the result that are finished before the next are begun
 FINISH_THREADS = 256
+HOT_FLOATS, HOT_READERS = 4096, 256  # an operand this small, with this many blocks, must come through L1
 
-PER_CALL = "<5Q2f"  # a, b, c, out, workspace, alpha, beta
-_FIXED = struct.Struct("<31q15i21I")
 _REGIONS = ("partials", "planes", "maxima", "scales", "evidence")
+
+
+def per_call(function: Function) -> struct.Struct:
+    """The head of the arguments: a, b, c, out, workspace, alpha, beta and the function's extras."""
+    return struct.Struct(f"<5Q2f{len(function.extra_bytes)}Q" if function.extra_bytes else "<5Q2f8x")
 
 
 class Launch(NamedTuple):
@@ -23,12 +28,13 @@ class Launch(NamedTuple):
     threads: tuple[int, int]
     shared_bytes: int
     swapped: bool  # the kernel gets b as its a, and a as its b
-    fixed: bytes  # the arguments after PER_CALL
+    fixed: bytes  # the arguments after those of `per_call`
 
 
 @dataclass(frozen=True)
 class Program:
     source: str
+    function: Function
     launches: tuple[Launch, ...]
     without_product: tuple[Launch, ...]  # what runs instead where alpha or k is 0
     workspace_size: int
@@ -42,6 +48,7 @@ class Schedule(NamedTuple):
     n: int
     slice_length: int
     group: int = 1
+    band: int = 16  # rows of tiles that are finished before the next are begun
 
     @property
     def slices(self) -> int:
@@ -53,7 +60,7 @@ class Schedule(NamedTuple):
         return ceil_div(p.m, self.m) * ceil_div(p.n, self.n) * ceil_div(p.batch[0], self.group) * prod(p.batch[1:])
 
     @property
-    def count(self) -> int:
+    def units(self) -> int:
         return self.tiles * self.slices
 
 
@@ -65,6 +72,11 @@ def slice_length(k: int, split_k: int, depth: int) -> int:
 def row_major(problem: Problem) -> tuple[Problem, bool]:
     """The problem or its transpose, whichever writes along rows, and whether it was swapped."""
     return (problem, False) if problem.out.along_rows else (problem.transposed(), True)
+
+
+def prelude(problem: Problem) -> str:
+    """The start of every source: the problem's function, with how its extras repeat along the result's lines."""
+    return problem.function.source([(not view.col, not view.row) for view in row_major(problem)[0].extras])
 
 
 def partial_size(problem: Problem) -> int:
@@ -81,32 +93,38 @@ def finish_lanes(problem: Problem, slices: int) -> int:
 class Builder:
     """Lays out the workspace of a problem, and adds to a family's launches the one that ends split-K."""
 
-    def __init__(self, problem: Problem, slices: int, **regions: int) -> None:
-        self._problem, self._slices = problem, slices
-        regions["partials"] = 4 * slices * partial_size(problem) if slices > 1 else 0
-        self._offsets = [0]
+    def __init__(
+        self, problem: Problem, slices: int, regions: Mapping[str, int] | None = None, ready: tuple[int, ...] = ()
+    ) -> None:
+        """`regions` are sizes in bytes. `ready` has the same regions' offsets from b, where gemm.pack filled them."""
+        self._problem, self._slices, self._ready = problem, slices, ready or (0,) * len(_REGIONS)
+        regions = {**(regions or {}), "partials": 4 * slices * partial_size(problem) if slices > 1 else 0}
+        self.offsets = [0]
         for name in _REGIONS:
-            self._offsets.append(self._offsets[-1] + round_up(regions.get(name, 0), WORKSPACE_ALIGNMENT))
+            self.offsets.append(self.offsets[-1] + round_up(regions.get(name, 0), WORKSPACE_ALIGNMENT))
 
     def launch(
         self, kernel: str, schedule: Schedule, swapped: bool, threads: int, shared_bytes: int = 0, blocks: int = 0
     ) -> Launch:
         """`schedule` is over the transposed problem if `swapped`. By default there is a block for each unit of work."""
-        if max(schedule.count, blocks) > MAX_WORK:
+        if max(schedule.units, blocks) > MAX_WORK:
             raise ValueError(f"{self._problem} is too large for this tile: it makes over {MAX_WORK:,} blocks")
         fixed = self._arguments(schedule, swapped, schedule.slices)
-        return Launch(kernel, blocks or schedule.count, (threads, 1), shared_bytes, swapped, fixed)
+        return Launch(kernel, blocks or schedule.units, (threads, 1), shared_bytes, swapped, fixed)
 
     def program(self, source: str, launches: list[Launch]) -> Program:
+        function = self._problem.function
         finish = '#include "finish.cuh"\n' + entry_point("finish", "gemm::finish", FINISH_THREADS)
         if not self._problem.outputs:
-            return Program(finish, (), (), 0)
+            return Program(prelude(self._problem) + finish, function, (), (), 0)
         without_product = (self._finish(0),)
         if not self._problem.k:
-            return Program(finish, (), without_product, 0)
+            return Program(prelude(self._problem) + finish, function, (), without_product, 0)
         if self._slices > 1:
             launches = [*launches, self._finish(self._slices)]
-        return Program(source + finish, tuple(launches), without_product, self._offsets[-1])
+        return Program(
+            prelude(self._problem) + source + finish, function, tuple(launches), without_product, self.offsets[-1]
+        )
 
     def _finish(self, slices: int) -> Launch:
         problem, swapped = row_major(self._problem)
@@ -120,26 +138,38 @@ class Builder:
         finished, finish_swapped = row_major(self._problem)
         pitch = round_up(finished.n, 4)
         partials = Strides(pitch, 1, _dense(p.batch, finished.m * pitch))
-        views = (p.a, p.b, p.c, p.out, partials if swapped == finish_swapped else partials.transposed())
+        views = (
+            p.a,
+            p.b,
+            p.c,
+            p.out,
+            partials if swapped == finish_swapped else partials.transposed(),
+            *(p.extras or [p.c]),
+        )
         down, across = max(ceil_div(p.m, schedule.m), 1), max(ceil_div(p.n, schedule.n), 1)
-        band = min(down, max(BAND_ROWS // schedule.m, 1), 16)
+        band = min(down, schedule.band)
         groups = ceil_div(p.batch[0], schedule.group)
         divisors = (down * across, band * across, band, down % band or band, slices, groups, p.batch[1])
-        return _FIXED.pack(
+        hot = (
+            prod(p.distinct(x)) * rows * p.k <= HOT_FLOATS and schedule.units >= HOT_READERS
+            for x, rows in ((p.a, p.m), (p.b, p.n))
+        )
+        return struct.pack(
+            f"<{5 * len(views) + 11}q17i21I",
             *(stride for view in views for stride in (view.row, view.col, *view.batch)),
             partial_size(self._problem),
-            *self._offsets[:-1],
+            *self.offsets[:-1],
+            *self._ready,
             *(p.m, p.n, p.k, *p.batch, *_dense(p.distinct(p.a), 1), *_dense(p.distinct(p.b), 1)),
-            *(min(schedule.count, MAX_WORK), min(schedule.slice_length, p.k), down // band),
+            *(min(schedule.units, MAX_WORK), min(schedule.slice_length, p.k), down // band, *hot),
             *(field for value in divisors for field in _divisor(value)),
         )
 
 
-def entry_point(name: str, function: str, threads: int, resident: int = 1, cluster: int = 1) -> str:
+def entry_point(name: str, function: str, threads: int, resident: int = 1) -> str:
     """A kernel that passes the argument struct to `function`; `resident` blocks fit an SM."""
-    clustered = f"__cluster_dims__({cluster}, 1, 1) " if cluster > 1 else ""
     return (
-        f'extern "C" __global__ void {clustered}__launch_bounds__({threads}, {resident})\n'
+        f'extern "C" __global__ void __launch_bounds__({threads}, {resident})\n'
         f"{name}(const __grid_constant__ gemm::Arguments args) {{ {function}(args); }}\n"
     )
 

@@ -15,7 +15,9 @@ class Layout(NamedTuple):
 
     @classmethod
     def dense(cls, shape: tuple[int, ...], itemsize: int = 4) -> "Layout":
-        return cls(shape, tuple(prod(shape[axis + 1 :]) for axis in range(len(shape))), itemsize)
+        return cls(
+            shape, tuple(prod(max(size, 1) for size in shape[axis + 1 :]) for axis in range(len(shape))), itemsize
+        )
 
     @classmethod
     def of_bytes(cls, shape: tuple[int, ...], strides: tuple[int, ...] | None, itemsize: int, name: str) -> "Layout":
@@ -42,14 +44,15 @@ class Layout(NamedTuple):
         """The same elements seen as `shape`, with stride 0 on every axis that had length 1."""
         extra = len(shape) - len(self.shape)
         if extra < 0 or any(size not in (1, goal) for size, goal in zip(self.shape, shape[extra:], strict=True)):
-            raise ValueError(f"{name} has shape {self.shape}, which does not broadcast to {shape}")
+            hint = ": for one value a row, write x[:, None]" if self.shape == shape[-2:-1] != () else ""
+            raise ValueError(f"{name} has shape {self.shape}, which does not broadcast to {shape}{hint}")
         kept = (stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True))
         return Layout(shape, (0,) * extra + tuple(kept), self.itemsize)
 
-    def without_repeats(self) -> "Layout":
-        """With length 1 on every axis that has stride 0."""
-        shape = tuple(size if stride else min(size, 1) for size, stride in zip(self.shape, self.strides, strict=True))
-        return self._replace(shape=shape)
+    def without_repeated_matrices(self) -> "Layout":
+        """With length 1 on every batch axis that has stride 0."""
+        batch = (size if stride else min(size, 1) for size, stride in zip(self.shape[:-2], self.strides, strict=False))
+        return self._replace(shape=(*batch, *self.shape[-2:]))
 
     def transposed(self) -> "Layout":
         shape, strides = ((*values[:-2], values[-1], values[-2]) for values in (self.shape, self.strides))
@@ -70,16 +73,21 @@ class Layout(NamedTuple):
             reach += (size - 1) * stride
         return False
 
-    def nearness(self, other: "Layout") -> range:
-        """The values of (this pointer - the other's pointer) at which the two spans meet."""
-        (low, high), (other_low, other_high) = self.span, other.span
-        return range(other_low - high + 1, other_high - low) if self.size and other.size else range(0)
+
+def share_memory(first: Layout, second: Layout, distance: int) -> bool:
+    """Whether the arrays have a byte in common when `first` starts `distance` bytes after `second`."""
+    return distance in nearness(first, second) and _interleave_and_meet(first, second, distance)
 
 
 @lru_cache(maxsize=1024)
-def share_memory(first: Layout, second: Layout, distance: int) -> bool:
-    """Whether the arrays have a byte in common when `first` starts `distance` bytes after `second`."""
+def nearness(first: Layout, second: Layout) -> range:
+    """The distances at which the spans of the two arrays meet."""
+    (low, high), (second_low, second_high) = first.span, second.span
+    return range(second_low - high + 1, second_high - low) if first.size and second.size else range(0)
 
+
+@lru_cache(maxsize=1024)
+def _interleave_and_meet(first: Layout, second: Layout, distance: int) -> bool:
     def stand_in(layout: Layout, address: int) -> np.ndarray:  # NumPy only does arithmetic on the address
         strides = tuple(stride * layout.itemsize for stride in layout.strides)
         fields = {"shape": layout.shape, "strides": strides, "typestr": f"|V{layout.itemsize}", "version": 3}

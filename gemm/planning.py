@@ -1,63 +1,65 @@
 """gemm.plan: one problem bound to one kernel, with a workspace that the caller owns."""
 
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from gemm import dispatch
+from gemm import dispatch, memo, recording
 from gemm.arrays import KINDS, DeviceArray, kind_of
-from gemm.call import Overlap
 from gemm.dispatch import Choice, Request
 from gemm.errors import integer
+from gemm.fused import checked_epilogue
+from gemm.fusion.traced import Traced
 from gemm.hardware import Gpu, typical_gpu
-from gemm.launch import WORKSPACE_ALIGNMENT
-from gemm.layout import Layout
-from gemm.operands import Arrays, borrowed, check_dtype, check_writable, coefficients, given
-from gemm.runtime import streams
+from gemm.job import Job, Seen, pointers_of
+from gemm.launch import WORKSPACE_ALIGNMENT, Program
+from gemm.operands import borrowed, coefficients, given, refuse_gradients
 from gemm.runtime.device import Device, get_device
 from gemm.runtime.launcher import Launcher
+from gemm.runtime.streams import handle_of
+from gemm.shortcut import tests_for
+from gemm.signature import Overlap, Signature
 from gemm.storage import Storage
 from gemm.tile import Tile
 
+_ONE = 1.0
 _MAX_BINDINGS = 64
-_NAMES = ("a", "b", "out", "c", "workspace")
-_ABSENT = (0, 0)
-
-
-class _Binding(NamedTuple):
-    """What one combination of argument layouts needs at run time."""
-
-    launch: Any
-    find_overlap: Any
 
 
 class Plan:
     """Made by `gemm.plan` and `gemm.tune`."""
 
-    def __init__(self, storage: Storage, choice: Choice, gpu: Gpu, device: Device | None) -> None:
-        self._storage, self._choice, self._gpu, self._device = storage, choice, gpu, device
-        self._program = dispatch.program(storage.problem(), choice.config, gpu)
-        self._by_c: dict[Layout | None, _Binding] = {}
-        self._seen: dict[Hashable, _Binding] = {}
+    def __init__(
+        self, storage: Storage, choice: Choice, gpu: Gpu, device: Device | None, epilogue: Traced | None = None
+    ) -> None:
+        self.storage, (self.config, self.reason) = storage, choice
+        self._gpu, self._device, self._epilogue = gpu, device, epilogue
+        self._index = device.index if device else -1
+        self.program = self._program_for(storage.signature)
+        self._bindings: dict[Signature, tuple[Any, Any]] = {}
+        self._variants: tuple[tuple[Any, ...], ...] = ()
         if device:
-            self._binding(None)
+            self._binding(storage.signature, device)
 
     @property
     def workspace_size(self) -> int:
         """Bytes of scratch memory that `run` needs."""
-        return self._program.workspace_size
+        return self.program.workspace_size
 
     @property
     def tile(self) -> Any:
-        return self._choice.config.tile
+        return self.config.tile
 
     @property
     def split_k(self) -> int:
-        return self._choice.config.split_k
+        return self.config.split_k
 
     @property
     def precision(self) -> str:
         """The kernel's arithmetic. "float32" means f16x3 or bf16x6, as the guard decides on the GPU."""
-        return self._choice.config.precision
+        return self.config.precision
 
     def run(
         self,
@@ -66,111 +68,150 @@ class Plan:
         out: Any,
         *,
         c: Any = None,
-        alpha: float = 1.0,
+        alpha: float = _ONE,
         beta: float | None = None,
+        epilogue_args: tuple[Any, ...] = (),
         workspace: Any = None,
         stream: Any = None,
     ) -> Any:
-        """Enqueues out = alpha * a @ b + beta * c on arrays in the stored shape or on device pointers."""
-        alpha, beta = coefficients(alpha, beta, c is not None)
-        kind = KINDS[type(out)]
-        read = kind.read
-        (a_key, a_pointer), (b_key, b_pointer), (out_key, out_pointer) = read(a), read(b), read(out)
-        c_key, c_pointer = _ABSENT if c is None else read(c)
-        workspace_key, scratch = _ABSENT if workspace is None else read(workspace)
-        key = (a_key, b_key, out_key, c_key, workspace_key)
-        if (binding := self._seen.get(key)) is None:
-            arguments = {"a": a, "b": b, "out": out} | given(c=c, workspace=workspace)
-            self._run_checked(arguments, alpha, beta, stream, None if None in key else key)
+        """Enqueues the product on arrays in the stored shape, or on device pointers. Returns `out`."""
+        if alpha is _ONE and beta is None:
+            beta = 0.0 if c is None else 1.0
         else:
-            handle = kind.stream(self._device.index) if stream is None else streams.handle_of(stream)  # type: ignore[union-attr]
-            self._enqueue(binding, a_pointer, b_pointer, out_pointer, c_pointer, scratch, alpha, beta, handle)
-        kind.written(out)
+            alpha, beta = coefficients(alpha, beta, c is not None)
+        for is_a, is_b, is_out, is_c, is_workspace, read_extras, kind, launch, find_overlap in self._variants:
+            if (
+                is_a(a)
+                and is_b(b)
+                and is_out(out)
+                and (c is None if is_c is None else is_c(c))
+                and (workspace is None if is_workspace is None else is_workspace(workspace))
+            ):
+                extras = () if self._epilogue is None and epilogue_args == () else read_extras(epilogue_args)
+                current, at = kind.short_stream(self._index), kind.pointer
+                x, y, z, result = at(a), at(b), 0 if c is None else at(c), at(out)
+                scratch = 0 if workspace is None else at(workspace)
+                if (
+                    extras is None
+                    or current is None
+                    or scratch % WORKSPACE_ALIGNMENT
+                    or find_overlap(x, y, z, result, extras)
+                ):
+                    continue
+                launch(x, y, z, result, extras, scratch, alpha, beta, current if stream is None else handle_of(stream))
+                kind.written((out,))
+                return out
+
+        function, arguments = checked_epilogue(self._epilogue, epilogue_args)
+        binding = self._run_checked(
+            Job({"a": a, "b": b, "out": out} | given(c=c), function, arguments, alpha, beta, stream=stream), workspace
+        )
+        kind = KINDS[type(out)]
+        if tests := tests_for(kind, (a, b, out, c, workspace), arguments):
+            self._variants = memo.with_variant(self._variants, (*tests, kind, *binding))
+        kind.written((out,))
         return out
 
-    def _enqueue(
-        self, binding: _Binding, a: int, b: int, out: int, c: int, workspace: int, alpha: float, beta: float, stream: int
-    ) -> None:
-        launch, find_overlap = binding
-        if name := find_overlap(a, b, c, out):
-            raise ValueError(f"out overlaps {name}: use gemm.matmul, which goes through a temporary")
-        if workspace % WORKSPACE_ALIGNMENT:
-            raise ValueError(f"workspace must start at a multiple of {WORKSPACE_ALIGNMENT} bytes, not at {workspace:#x}")
-        launch(a, b, c, out, workspace, alpha, beta, stream)
+    def export(self, folder: str | os.PathLike[str], name: str = "my_gemm") -> tuple[Path, Path]:
+        """Writes `name`.h and `name`.c, which need only the CUDA driver, and returns their paths."""
+        from gemm.export import export
 
-    def _run_checked(self, arguments: Arrays, alpha: float, beta: float, stream: Any, key: Hashable) -> None:
+        signature = self.storage.signature
+        program = self._program_for(signature._replace(c=self.storage.out))
+        return export(Path(folder), name, program, self.storage, self._gpu, str(self.config))
+
+    def _run_checked(self, job: Job, workspace: Any) -> tuple[Any, Any]:
         if self._device is None:
             get_device()
             raise ValueError(f"this plan is for {self._gpu.arch} in general: make one without arch= to run it")
-        if self.workspace_size and "workspace" not in arguments:
+        if self.workspace_size and workspace is None:
             raise ValueError(f"this plan needs a workspace of {self.workspace_size} bytes")
-        addresses = {name: x for name, x in arguments.items() if hasattr(x, "__index__") and not hasattr(x, "__len__")}
-        pointers = {name: self._address(name, x) for name, x in addresses.items()}
+        wanted = self.storage.signature
+        if len(job.extras) != len(wanted.extras):
+            raise ValueError(
+                f"the plan was made with {len(wanted.extras)} epilogue_args, and run got {len(job.extras)}"
+            )
+        arguments = job.arrays | given(workspace=workspace)
+        arguments |= {
+            name: x for name, x, array in zip(job.extra_names, job.extras, wanted.extras, strict=True) if array
+        }
+        pointers = {name: self._address(name, x) for name, x in arguments.items() if _is_address(x)}
         arrays = {name: x for name, x in arguments.items() if name not in pointers}
+        refuse_gradients(arrays, "a plan")
         for name, x in arrays.items():
             if kind_of(x, name).is_on_host(x):
                 raise TypeError(f"{name} is on the host, and a plan runs on device memory: {KINDS[type(x)].to_device}")
-            if KINDS[type(x)].tracks_gradient(x):
-                raise ValueError(f"{name} requires grad, which a plan would drop: use gemm.matmul or torch.no_grad()")
-
-        def enqueue(views: dict[str, DeviceArray], handle: int) -> None:
-            for name, view in views.items():
-                self._check(name, arrays[name], view)
-                pointers[name] = view.pointer
-            c = self._storage.layout("out") if "c" in addresses else views["c"].layout if "c" in views else None
-            binding = self._binding(c)
-            a, b, out, c_pointer, workspace = (pointers.get(name, 0) for name in _NAMES)
-            self._enqueue(binding, a, b, out, c_pointer, workspace, alpha, beta, handle)
-            if key is not None:
-                _remember(self._seen, key, binding)
-
         if not arrays:
-            return enqueue({}, 0 if stream is None else streams.handle_of(stream))
-        with borrowed(arrays, stream) as (site, views, _):
-            return enqueue(views, site.stream)
+            return self._enqueue(job, pointers, {}, self._device, 0 if job.stream is None else handle_of(job.stream))
+        with borrowed(arrays, job.stream) as site:
+            if site.device is not self._device:
+                raise ValueError(f"the arrays are on GPU {site.device.index}, and the plan is for GPU {self._index}")
+            return self._enqueue(job, pointers, site.views, site.device, site.stream)
+
+    def _enqueue(
+        self, job: Job, pointers: dict[str, int], views: dict[str, DeviceArray], device: Device, stream: int
+    ) -> tuple[Any, Any]:
+        at = pointers | pointers_of(views)
+        if (scratch := views.pop("workspace", None)) is not None:
+            size = scratch.layout.size * scratch.layout.itemsize
+            if size < self.workspace_size or scratch.layout.span != (0, size) or not scratch.writable:
+                raise ValueError(f"workspace must be {self.workspace_size} contiguous, writable bytes; it has {size}")
+        if at.get("workspace", 0) % WORKSPACE_ALIGNMENT:
+            raise ValueError(
+                f"workspace must start at a multiple of {WORKSPACE_ALIGNMENT} bytes, not at {at['workspace']:#x}"
+            )
+        signature = self._signature_of(job, pointers, views)
+        launch, find_overlap = binding = self._binding(signature, device)
+        operands = (at["a"], at["b"], at.get("c", 0), at["out"], job.words(at))
+        if name := find_overlap(*operands):
+            raise ValueError(f"out overlaps {name}: use gemm.matmul, which goes through a temporary")
+        launch(*operands, at.get("workspace", 0), job.alpha, job.beta, stream)
+        return binding
+
+    def _signature_of(self, job: Job, pointers: Mapping[str, int], views: Mapping[str, DeviceArray]) -> Signature:
+        """Pointers stand for arrays as the plan saw them; a pointer c is laid out like out."""
+        storage, wanted = self.storage, self.storage.signature
+        assumed = {
+            name: Seen(layout, dtype)
+            for name, layout, dtype in zip(job.extra_names, wanted.extras, storage.extra_types, strict=True)
+            if layout
+        }
+        assumed["c"] = Seen(storage.out, "float32")
+        found = job.signature({**{name: assumed[name] for name in pointers.keys() & assumed.keys()}, **views})
+        if found.function != wanted.function:
+            raise TypeError(
+                f"epilogue_args must have the types that the plan was made with: {', '.join(storage.extra_types)}"
+            )
+        for name in views.keys() & {"a", "b", "out"}:
+            storage.check(name, views[name].layout)
+        return wanted._replace(c=found.c, extras=found.extras)
 
     def _address(self, name: str, value: Any) -> int:
-        unused = not (self.workspace_size if name == "workspace" else self._storage.layout(name.replace("c", "out")).size)
-        return integer(f"the pointer {name}", value, 0 if unused else 1, 2**64 - 1)
+        used = self.workspace_size if name == "workspace" else self.storage.stored.get(name, self.storage.out).size
+        return integer(f"the pointer {name}", value, 1 if used else 0, 2**64 - 1)
 
-    def _check(self, name: str, x: Any, view: DeviceArray) -> None:
-        if self._device and view.device != self._device.index:
-            raise ValueError(f"{name} is on GPU {view.device}, and the plan is for GPU {self._device.index}")
-        if name == "workspace":
-            size = view.layout.size * view.layout.itemsize
-            if size < self.workspace_size or view.layout.span != (0, size) or not view.writable:
-                raise ValueError(f"workspace must be {self.workspace_size} writable bytes in a row; it has {size} bytes")
-            return
-        check_dtype(name, x, view.dtype)
-        if name == "out":
-            check_writable(view)
-        if name != "c":
-            self._storage.check(name, view.layout)
+    def _program_for(self, signature: Signature) -> Program:
+        return dispatch.program(Storage.problem_for(signature), self.config, self._gpu)
 
-    def _binding(self, c: Layout | None) -> _Binding:
-        if (binding := self._by_c.get(c)) is None:
-            assert self._device is not None
-            a, b, out = (self._storage.layout(name) for name in ("a", "b", "out"))
-            program = dispatch.program(self._storage.problem(c), self._choice.config, self._gpu)
-            binding = _Binding(Launcher(program, self._device).run, Overlap(a, b, c, out).find)
-            _remember(self._by_c, c, binding)
+    def _binding(self, signature: Signature, device: Device) -> tuple[Any, Any]:
+        if (binding := self._bindings.get(signature)) is None:
+            binding = (Launcher(self._program_for(signature), device).run, Overlap(signature).find)
+            memo.remember(self._bindings, signature, binding, _MAX_BINDINGS)
         return binding
 
     def __repr__(self) -> str:
-        launches = ", ".join(launch.kernel for launch in self._program.launches or self._program.without_product)
+        launches = ", ".join(launch.kernel for launch in self.program.launches or self.program.without_product)
         return (
-            f"Plan for {self._storage.problem()} on {self._gpu.name}\n"
-            f"  kernel     {self._choice.config}\n"
-            f"  why        {self._choice.reason}\n"
+            f"Plan for {self.storage.problem} on {self._gpu.name}\n"
+            f"  kernel     {self.config}\n"
+            f"  why        {self.reason}\n"
             f"  launches   {launches or 'none'}\n"
             f"  workspace  {self.workspace_size:,} bytes"
         )
 
 
-def _remember(memo: dict[Any, _Binding], key: Hashable, binding: _Binding) -> None:
-    if len(memo) >= _MAX_BINDINGS:
-        memo.clear()
-    memo[key] = binding
+def _is_address(x: Any) -> bool:
+    return hasattr(x, "__index__") and not hasattr(x, "__len__")
 
 
 def plan(
@@ -188,18 +229,44 @@ def plan(
     precision: str = "float32",
     tile: Tile | str | None = None,
     split_k: int | None = None,
+    epilogue: Any = None,
+    epilogue_args: tuple[Any, ...] = (),
     device: int | None = None,
     arch: str | None = None,
 ) -> Plan:
     """Chooses, compiles and loads the kernel for an m x k by k x n product in row-major storage.
 
     `trans_a` means that A is stored k x m, and `trans_b` that B is stored n x k. Strides are in elements. With `arch`,
-    such as "sm_90", the plan needs no GPU and serves to size and explain.
+    such as "sm_90", the plan needs no GPU and serves to size, explain and export.
     """
     storage = Storage.of(m, n, k, trans_a, trans_b, lda, ldb, ldc, batch, batch_strides)
     request = Request.of(precision, tile, split_k)
     if arch is not None and device is not None:
         raise ValueError("give device or arch, not both")
     loaded_on = None if arch is not None else get_device(device)
-    gpu = loaded_on.gpu if loaded_on else typical_gpu(str(arch))
-    return Plan(storage, dispatch.choose(storage.problem(), gpu, request), gpu, loaded_on)
+    return plan_for(
+        storage, request, loaded_on.gpu if loaded_on else typical_gpu(str(arch)), loaded_on, epilogue, epilogue_args
+    )
+
+
+def plan_for(
+    storage: Storage, request: Request, gpu: Gpu, device: Device | None, epilogue: Any = None, epilogue_args: Any = ()
+) -> Plan:
+    """Without a device, nothing is compiled or loaded."""
+    function, arguments = checked_epilogue(epilogue, epilogue_args)
+    if function:
+        storage = _with_epilogue(storage, Job({"a": None}, function, arguments))
+    recording.note(storage.problem, request.precision)
+    return Plan(storage, dispatch.choose(storage.problem, gpu, request), gpu, device, function)
+
+
+def _with_epilogue(storage: Storage, job: Job) -> Storage:
+    """Reads only dtype and layout from the job's extras."""
+    seen: dict[str, Seen | DeviceArray] = {}
+    for name, x in list(job.arrays.items())[1:]:
+        if (kind := kind_of(x, name)).is_on_host(x):
+            seen[name] = Seen.of_host(kind.to_numpy(x))
+        else:
+            seen[name] = kind.borrow(x, name, None)
+    found = job.signature(seen)
+    return replace(storage, function=found.function, extras=found.extras, extra_types=job.extra_types(seen))

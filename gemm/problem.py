@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import NamedTuple
 
+from gemm.function import IDENTITY, Function
+
 BATCH_RANK = 3
 MAX_SIZE = 2_000_000_000  # of m, n, k and each batch dimension; kernels index them with 32 bits
 LAYOUTS = ("NN", "NT", "TN", "TT")
@@ -52,7 +54,7 @@ def matrix_strides(rows: int, cols: int, row: int, col: int, batch: tuple[int, .
 
 @dataclass(frozen=True)
 class Problem:
-    """out = alpha * a @ b.T + beta * c. Both operands have k as their column: `a` is m x k and `b` is n x k."""
+    """out = function(alpha * a @ b.T + beta * c, *extras). Both operands have k as their column: `b` is n x k."""
 
     m: int
     n: int
@@ -61,7 +63,10 @@ class Problem:
     a: Strides
     b: Strides
     out: Strides
-    c: Strides = Strides(0, 0)
+    c: Strides
+    extras: tuple[Strides, ...] = ()
+    function: Function = IDENTITY
+    ready: tuple[int, int] = (0, 0)  # bytes from a and from b to what gemm.pack made of it, or 0
 
     @property
     def count(self) -> int:
@@ -86,16 +91,21 @@ class Problem:
 
     def transposed(self) -> "Problem":
         """The same work with the operands swapped, as out.T."""
-        return Problem(self.n, self.m, self.k, self.batch, self.b, self.a, self.out.transposed(), self.c.transposed())
+        out, c, *extras = (view.transposed() for view in (self.out, self.c, *self.extras))
+        return Problem(
+            self.n, self.m, self.k, self.batch, self.b, self.a, out, c, tuple(extras), self.function, self.ready[::-1]
+        )
 
     def folded(self, vectors_only: bool = False) -> "Problem":
         """Turns batch dimensions that share one operand into more rows of the other, where strides allow."""
+        if self.count < 2:
+            return self
         return self._fold_rows(vectors_only).transposed()._fold_rows(vectors_only).transposed()
 
     def _fold_rows(self, vectors_only: bool) -> "Problem":
-        views = {"a": (self.a, self.k), "out": (self.out, self.n), "c": (self.c, self.n)}
+        views = [(self.a, self.k), *((view, self.n) for view in (self.out, self.c, *self.extras))]
         for axis, size in enumerate(self.batch):
-            continues = not vectors_only and all(view.batch[axis] == self.m * view.row for view, _ in views.values())
+            continues = not vectors_only and all(view.batch[axis] == self.m * view.row for view, _ in views)
             if size < 2 or self.b.batch[axis] or not (self.m == 1 or continues) or self.m * size > MAX_SIZE:
                 continue
 
@@ -103,12 +113,13 @@ class Problem:
                 return (*values[:axis], *values[axis + 1 :], filler)
 
             m = self.m * size
-            a, out, c = (
+            a, out, c, *extras = (
                 matrix_strides(m, cols, view.batch[axis] if self.m == 1 else view.row, view.col, without(view.batch, 0))
-                for view, cols in views.values()
+                for view, cols in views
             )
             b = self.b._replace(batch=without(self.b.batch, 0))
-            return replace(self, m=m, batch=without(self.batch, 1), a=a, b=b, out=out, c=c)._fold_rows(vectors_only)
+            folded = replace(self, m=m, batch=without(self.batch, 1), a=a, b=b, out=out, c=c, extras=tuple(extras))
+            return folded._fold_rows(vectors_only)
         return self
 
     def __str__(self) -> str:

@@ -1,7 +1,8 @@
 """What the library needs of a kind of array. The base class speaks DLPack and `__cuda_array_interface__`."""
 
-from collections.abc import Hashable
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from gemm.runtime import streams
 from gemm.runtime.device import checked, get_device
 from gemm.runtime.memory import Memory
 
-INDIRECT = (None, 0)
 DLPACK_HOST = (1, 3)  # plain and pinned
 
 
@@ -23,12 +23,21 @@ class Kind:
     orders_memory = False  # whether its allocator reuses memory only behind the work on its current stream
     out_of_memory: type[Exception] = MemoryError
 
-    def read(self, x: Any) -> tuple[Hashable, int]:
-        """A key that settles all that `borrow` would say but the pointer, and the pointer. Must be quick.
+    def matcher(self, x: Any) -> Callable[[Any], bool] | None:
+        """A quick test that an array is like `x` in all but its pointer; None if `x` needs more than that."""
+        return None
 
-        INDIRECT for an array of another kind, or one that needs more than its pointer.
-        """
-        return INDIRECT
+    def pointer(self, x: Any) -> int:
+        """Of an array that passed a matcher."""
+        raise NotImplementedError
+
+    def short_stream(self, device: int) -> int | None:
+        """The current stream, or None while the framework is in a mode that the short path would ignore."""
+        return 0
+
+    def route(self, x: Any, job: Any) -> Callable[[Any], Any] | None:
+        """The framework's own way to run a product, where `x` is traced or differentiated."""
+        return None
 
     def is_on_host(self, x: Any) -> bool:
         return not hasattr(x, "__cuda_array_interface__") and x.__dlpack_device__()[0] in DLPACK_HOST
@@ -49,16 +58,13 @@ class Kind:
             return _from_interface(x, name)
         return from_dlpack(x, stream)
 
-    def stream(self, device: int) -> int:
-        return 0
-
     def using(self, device: int, stream: int) -> AbstractContextManager[Any]:
         """Makes `stream` the one that the allocator serves."""
         return nullcontext()
 
-    def empty(self, like: Any, shape: tuple[int, ...], dtype: str, device: int, stream: int) -> tuple[Any, int]:
-        """A dense array and its pointer."""
-        array = DeviceArray.empty(shape, get_device(device), stream, dtype, last_stream=streams.LEGACY)
+    def empty(self, like: Any, layout: Layout, dtype: str, device: int, stream: int) -> tuple[Any, int]:
+        """A new array with this dense layout, and its pointer."""
+        array = DeviceArray.empty(layout.shape, get_device(device), stream, dtype, last_stream=streams.LEGACY)
         return array, array.pointer
 
     def scratch(self, like: Any, size: int, device: int, stream: int) -> tuple[Any, int]:
@@ -66,8 +72,15 @@ class Kind:
         memory = Memory(size, get_device(device), stream)
         return memory, memory.pointer
 
-    def written(self, x: Any) -> None:
-        """Tells the framework that a kernel overwrites `x`."""
+    def corner(self, x: Any, rows: int, cols: int, transposed: bool) -> Any:
+        """A view of the first rows and columns of a matrix that `empty` gave."""
+        if not isinstance(x, DeviceArray):
+            return x[:rows, :cols].T if transposed else x[:rows, :cols]
+        layout = x.layout._replace(shape=(rows, cols))
+        return replace(x, layout=layout.transposed() if transposed else layout)
+
+    def written(self, arrays: tuple[Any, ...]) -> None:
+        """Tells the framework that a kernel overwrites the arrays."""
 
     def export(self, result: Any) -> Any:
         """What `empty` gave, as the user gets it."""

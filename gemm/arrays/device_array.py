@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
+from gemm.function import ITEMSIZES
+from gemm.fusion.lowering import numpy_dtype
 from gemm.layout import Layout
 from gemm.reference import unbroadcast
 from gemm.runtime import streams
@@ -26,6 +28,7 @@ class DeviceArray:
     stream: int | None  # where its pending writes are, if anywhere
     owner: Any
     writable: bool = True
+    from_host: bool = False  # a host array that gemm.pack moved here, so it may meet host arrays
 
     @classmethod
     def empty(
@@ -50,7 +53,7 @@ class DeviceArray:
     def to_numpy(self, out: np.ndarray | None = None) -> np.ndarray:
         """Waits for this dense array and copies it to the host."""
         direct = out is not None and out.flags.c_contiguous
-        result = out if out is not None and direct else np.empty(self.shape, self.dtype)
+        result = out if out is not None and direct else np.empty(self.shape, numpy_dtype(self.dtype))
         with get_device(self.device):
             checked(driver.cuMemcpyDtoHAsync(result.ctypes.data, self.pointer, result.nbytes, self.stream or 0))
             checked(driver.cuStreamSynchronize(self.stream or 0))
@@ -68,7 +71,7 @@ class DeviceArray:
             "version": 3,
             "shape": self.shape,
             "strides": tuple(stride * self.layout.itemsize for stride in self.layout.strides),
-            "typestr": np.dtype(self.dtype).str,
+            "typestr": numpy_dtype(self.dtype).str,
             "data": (self.pointer, not self.writable),
             "stream": None if self.stream is None else self.stream or streams.LEGACY,
         }
@@ -86,6 +89,3 @@ class DeviceArray:
 
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device={self.device})"
-
-
-ITEMSIZES = {"float32": 4, "float16": 2, "bfloat16": 2, "int32": 4, "bool": 1}

@@ -1,14 +1,20 @@
 """Integer device pointers, which only plans take."""
 
-from collections.abc import Hashable
+from collections.abc import Callable
 from typing import Any
 
-from gemm.arrays.base import INDIRECT, Kind
+from gemm.arrays.base import Kind
 
 
 class Pointers(Kind):
-    def read(self, x: Any) -> tuple[Hashable, int]:
-        return ("pointer", x) if type(x) is int and 0 < x < 2**64 else INDIRECT
+    pointer = staticmethod(int)  # type: ignore[assignment]
+
+    def matcher(self, x: Any) -> Callable[[Any], bool] | None:
+        return _is_pointer if _is_pointer(x) else None
+
+
+def _is_pointer(x: Any) -> bool:
+    return type(x) is int and 0 < x < 2**64
 
 
 KIND = Pointers()

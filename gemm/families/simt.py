@@ -8,7 +8,7 @@ from gemm.families.base import Config, filling_splits
 from gemm.hardware import Gpu
 from gemm.launch import Builder, Program, Schedule, entry_point, row_major, slice_length
 from gemm.problem import Problem, ceil_div
-from gemm.tile import Tile, tiles
+from gemm.tile import Tile, built_in, tiles
 
 ANY_STRIDES = False
 REGISTERS_PER_SM = 65536
@@ -33,7 +33,7 @@ def precisions(tile: Tile, gpu: Gpu) -> tuple[str, ...]:
 
 def tiles_for(problem: Problem, gpu: Gpu) -> list[Tile]:
     p, _ = row_major(problem)
-    return [t for t in tiles() if t.threadblock[0] < 2 * max(p.m, 8) and t.threadblock[1] < 2 * max(p.n, 32)]
+    return [t for t in built_in() if t.threadblock[0] < 2 * max(p.m, 8) and t.threadblock[1] < 2 * max(p.n, 32)]
 
 
 def splits(problem: Problem, tile: Tile, precision: str, gpu: Gpu) -> list[int]:
@@ -44,7 +44,9 @@ def splits(problem: Problem, tile: Tile, precision: str, gpu: Gpu) -> list[int]:
 
 def fault(problem: Problem, config: Config, gpu: Gpu) -> str | None:
     if _shared_bytes(config.tile) > gpu.shared_bytes:
-        return f"it needs {_shared_bytes(config.tile):,} bytes of shared memory, and {gpu.name} has {gpu.shared_bytes:,}"
+        return (
+            f"it needs {_shared_bytes(config.tile):,} bytes of shared memory, and {gpu.name} has {gpu.shared_bytes:,}"
+        )
     return None
 
 
@@ -52,7 +54,7 @@ def cost(problem: Problem, config: Config, gpu: Gpu) -> Cost:
     tile, schedule = config.tile, _schedule(problem, config)
     m, n, _ = tile.threadblock
     p, depth, cycle = schedule.problem, schedule.slice_length, 1 / gpu.megahertz
-    per_sm = ceil_div(schedule.count, gpu.sms)
+    per_sm = ceil_div(schedule.units, gpu.sms)
     rounds = ceil_div(per_sm, _resident(tile))
     along_k = m * p.a.along_rows + n * p.b.along_rows
     return {

@@ -108,7 +108,7 @@ def fault(problem: Problem, config: Config, gpu: Gpu) -> str | None:
 def cost(problem: Problem, config: Config, gpu: Gpu) -> Cost:
     tile, schedule = config.tile, _schedule(problem, config)
     p, steps, cycle = schedule.problem, schedule.slice_length // tile.k, 1 / gpu.megahertz
-    per_sm = ceil_div(schedule.count, gpu.sms)
+    per_sm = ceil_div(schedule.units, gpu.sms)
     rounds = ceil_div(per_sm, min(gpu.shared_bytes // (_shared_bytes(schedule, tile) + 1024), RESIDENT))
     rows, cols = tile.share
     copies = {False: 0.0, True: 0.0}
@@ -139,7 +139,7 @@ def cost(problem: Problem, config: Config, gpu: Gpu) -> Cost:
         "memory": {
             "small reads": transfer(sum(operand_floats(p)), gpu),
             "small short runs": transfer(scattered, gpu),
-            "small rereads": transfer(schedule.count * steps * sum(copies.values()), gpu) / 8,
+            "small rereads": transfer(schedule.units * steps * sum(copies.values()), gpu) / 8,
             "small writes": transfer(p.outputs * schedule.slices, gpu),
             "small short writes": transfer(p.outputs * 8 / tile.n if tile.n < p.n else 0, gpu),
         },

@@ -7,7 +7,7 @@ from math import prod
 from gemm.cost import Cost, finishing, is_ragged, operand_floats, transfer
 from gemm.families.base import Config, filling_splits
 from gemm.hardware import Gpu
-from gemm.launch import Builder, Program, Schedule, entry_point, slice_length
+from gemm.launch import Builder, Launch, Program, Schedule, entry_point, prelude, slice_length
 from gemm.problem import Problem, ceil_div, power_of_two_from, round_up
 
 ANY_STRIDES = True
@@ -26,7 +26,6 @@ class TensorTile:
 
     width: int
     packed: bool = False  # the other operand is split by a launch of its own
-    paired: bool = False  # two blocks form a cluster and share the other operand
     swapped: bool = False  # b is the streamed operand
 
     @property
@@ -37,21 +36,17 @@ class TensorTile:
     def panel(self) -> int:
         return self.width // self.panels
 
-    @property
-    def cluster(self) -> int:
-        return 2 if self.paired else 1
-
     def __str__(self) -> str:
-        flags = "".join(f"_{flag}" for flag in ("packed", "paired", "swapped") if getattr(self, flag))
+        flags = "".join(f"_{flag}" for flag in ("packed", "swapped") if getattr(self, flag))
         return f"tensor_{ROWS}x{self.width}{flags}"
 
 
 _SHAPES = (
     *(TensorTile(width) for width in (8, 16, 32, 64, 96, 128)),
     *(TensorTile(width, packed=True) for width in (64, 128, 192, 256)),
-    *(TensorTile(width, packed=True, paired=True) for width in (128, 192, 256)),
 )
 TILES = {str(tile): tile for shape in _SHAPES for tile in (shape, replace(shape, swapped=True))}
+_READY = Config(TensorTile(256, packed=True), 1, "float32")  # how gemm.pack prepares an operand
 
 
 def parse(name: str) -> TensorTile | None:
@@ -67,7 +62,7 @@ def precisions(tile: TensorTile, gpu: Gpu) -> tuple[str, ...]:
 def tiles_for(problem: Problem, gpu: Gpu) -> list[TensorTile]:
     def suits(tile: TensorTile) -> bool:
         rows, cols = (problem.n, problem.m) if tile.swapped else (problem.m, problem.n)
-        if rows < min(cols, ROWS) or (tile.paired and rows <= ROWS):
+        if rows < min(cols, ROWS):
             return False
         narrowest = min(cols, 16 if problem.outputs < 2**19 else 64)
         return narrowest <= tile.width < 2 * max(cols, 64 if tile.packed else 8)
@@ -76,7 +71,7 @@ def tiles_for(problem: Problem, gpu: Gpu) -> list[TensorTile]:
 
 
 def splits(problem: Problem, tile: TensorTile, precision: str, gpu: Gpu) -> list[int]:
-    count, slots = _schedule(problem, Config(tile, 1, precision)).tiles, gpu.sms // tile.cluster
+    count, slots = _schedule(problem, Config(tile, 1, precision)).tiles, gpu.sms
     least = max(ceil_div(problem.k, _longest_slice(problem, precision)), 1)
     rounds = ceil_div(count * least, slots)
     wanted = (slots // 2, *(slots * (rounds + more) for more in range(3 if rounds < 4 else 0)))
@@ -89,7 +84,7 @@ def fault(problem: Problem, config: Config, gpu: Gpu) -> str | None:
         return f"it would sum over {longest} of k at one level: use split_k={ceil_div(problem.k, longest)} or more"
     if config.precision == "float32" and problem.k < GUARD_SAMPLE:
         return f"the guard needs k of at least {GUARD_SAMPLE}"
-    if config.tile.packed and _numbered_rows(problem) >= 2**31:
+    if config.tile.packed and _surveyed_rows(_schedule(problem, config).problem, config.tile) >= 2**31:
         return "the operands have over 2^31 rows and columns"
     return None
 
@@ -97,24 +92,25 @@ def fault(problem: Problem, config: Config, gpu: Gpu) -> str | None:
 def cost(problem: Problem, config: Config, gpu: Gpu) -> Cost:
     tile, schedule = config.tile, _schedule(problem, config)
     p, cycle, f16 = schedule.problem, 1 / gpu.megahertz, config.precision != "bf16x6"
-    slots = gpu.sms // tile.cluster
-    rounds, steps = ceil_div(schedule.count, slots), min(schedule.slice_length, round_up(p.k, RAW_DEPTH)) / RAW_DEPTH
+    slots = gpu.sms
+    rounds, steps = ceil_div(schedule.units, slots), min(schedule.slice_length, round_up(p.k, RAW_DEPTH)) / RAW_DEPTH
     kind = f"tensor {str(replace(tile, swapped=False)).removeprefix('tensor_')} {'f16' if f16 else 'bf16'}"
     mma = tile.width * (6 if f16 else 12) * cycle
     a_floats, b_floats = operand_floats(p)
     ragged_a, ragged_b = is_ragged(p.a, p.m, p.k), is_ragged(p.b, p.n, p.k) and not tile.packed
     stores = rounds * min(tile.width, p.n) * 12 * cycle
     serial = {"tensor launch": 3.0, **finishing(schedule, gpu)}
-    if tile.packed:
-        serial |= {"pack launch": 2.0, f"pack {'f16' if f16 else 'bf16'}": transfer(2.5 * b_floats, gpu)}
+    unready = 0 if _is_ready(p, tile) else b_floats
+    if tile.packed and (unready or f16):
+        serial |= {"pack launch": 2.0, f"pack {'f16' if f16 else 'bf16'}": transfer(2.5 * unready, gpu)}
     if f16:
-        serial |= {"survey launches": 5.0, "survey": transfer(a_floats + b_floats, gpu)}
-        serial |= {"tally": transfer(_numbered_rows(p) * GUARD_SAMPLE, gpu)}
+        serial |= {"survey launches": 5.0, "survey": transfer(a_floats + unready, gpu)}
+        serial |= {"tally": transfer(_surveyed_rows(p, tile) * GUARD_SAMPLE, gpu)}
     return {
         "serial": serial,
         "arithmetic": {
             f"{kind} step{' half' if p.m <= ROWS // 2 else ''}": rounds * steps * (mma + 400 * cycle),
-            f"tensor {'f16' if f16 else 'bf16'} power": schedule.count / slots * steps * mma / 8,
+            f"tensor {'f16' if f16 else 'bf16'} power": schedule.units / slots * steps * mma / 8,
             "tensor a across": rounds * steps * (not p.a.along_rows) * 20 * cycle,
             "tensor b across": rounds * steps * (not p.b.along_rows and not tile.packed) * tile.width / 4 * cycle,
             f"tensor ragged a{' packed' * tile.packed}": rounds * steps * ragged_a * 100 * cycle,
@@ -136,36 +132,74 @@ def cost(problem: Problem, config: Config, gpu: Gpu) -> Cost:
 
 def program(problem: Problem, config: Config, gpu: Gpu) -> Program:
     tile, schedule = config.tile, _schedule(problem, config)
-    p, scaled = schedule.problem, config.precision != "bf16x6"
-    pack_blocks = prod(p.distinct(p.b)) * ceil_div(p.n, tile.panel) * ceil_div(p.k, PACK_DEPTH)
-    rows, spans = _numbered_rows(p), ceil_div(p.k, SURVEY_SPAN)
-    regions = {}
-    if tile.packed:
-        regions["planes"] = pack_blocks * tile.panel * PACK_DEPTH * (4 if config.precision == "f16x3" else 6)
-    if scaled:
-        regions |= {"maxima": 4 * rows * spans, "scales": 4 * rows, "evidence": 40}
-    builder = Builder(problem, schedule.slices, **regions)
+    p = schedule.problem
+    ready: tuple[int, ...] = ()
+    if _is_ready(p, tile):
+        offsets = Builder(p, 1, _regions(_alone(p), _READY)).offsets
+        ready = tuple(p.ready[1] + offset for offset in offsets[:-1])
+    builder = Builder(problem, schedule.slices, _regions(p, config), ready)
+    shared_bytes = _pipeline(tile, config.precision != "bf16x6")[2]
+    multiply = builder.launch(
+        "multiply", schedule, tile.swapped, _threads(tile), shared_bytes, min(schedule.units, gpu.sms)
+    )
+    return builder.program(_source_for(p, config), [*_preparations(builder, schedule, config, gpu), multiply])
 
-    launches = []
-    if scaled:
-        survey_bytes = 4 * ROWS * SURVEY_SPAN
-        launches += [
-            builder.launch("survey", schedule, tile.swapped, HELPER_THREADS, survey_bytes, rows // ROWS * spans),
-            builder.launch("tally", schedule, tile.swapped, HELPER_THREADS, 0, rows // TALLY_ROWS),
-        ]
+
+def packing(problem: Problem, gpu: Gpu) -> Program:
+    """Prepares the problem's b alone. Its workspace is what gemm.pack keeps."""
+    p = _alone(problem)
+    builder = Builder(p, 1, _regions(p, _READY))
+    launches = tuple(_preparations(builder, _schedule(p, _READY), _READY, gpu))
+    return Program(prelude(p) + _source_for(p, _READY), p.function, launches, (), builder.offsets[-1])
+
+
+def _alone(problem: Problem) -> Problem:
+    return replace(problem, m=0, ready=(0, 0))
+
+
+def _is_ready(problem: Problem, tile: TensorTile) -> bool:
+    """Whether the tile can use what gemm.pack made of b."""
+    return bool(problem.ready[1]) and tile.packed and tile.panel == _READY.tile.panel
+
+
+def _pack_count(problem: Problem, tile: TensorTile) -> int:
+    return prod(problem.distinct(problem.b)) * ceil_div(problem.n, tile.panel) * ceil_div(problem.k, PACK_DEPTH)
+
+
+def _regions(problem: Problem, config: Config) -> dict[str, int]:
+    tile, regions = config.tile, {}
     if tile.packed:
-        launches.append(builder.launch("pack", schedule, tile.swapped, HELPER_THREADS, 0, pack_blocks))
-    blocks = min(schedule.count, gpu.sms // tile.cluster) * tile.cluster
-    shared_bytes = _pipeline(tile, scaled)[2]
-    launches.append(builder.launch("multiply", schedule, tile.swapped, _threads(tile), shared_bytes, blocks))
-    source = _source(replace(tile, swapped=False), config.precision, p.a.along_rows, p.b.along_rows, p.out.along_rows)
-    return builder.program(source, launches)
+        regions["planes"] = (
+            _pack_count(problem, tile) * tile.panel * PACK_DEPTH * (4 if config.precision == "f16x3" else 6)
+        )
+    if config.precision != "bf16x6":
+        rows = _surveyed_rows(problem, tile)
+        regions |= {"maxima": 4 * rows * ceil_div(problem.k, SURVEY_SPAN), "scales": 4 * rows, "evidence": 44}
+    return regions
+
+
+def _preparations(builder: Builder, schedule: Schedule, config: Config, gpu: Gpu) -> list[Launch]:
+    p, tile, launches = schedule.problem, config.tile, []
+
+    def add(kernel: str, blocks: int, shared_bytes: int = 0) -> None:
+        launches.append(builder.launch(kernel, schedule, tile.swapped, HELPER_THREADS, shared_bytes, blocks))
+
+    if config.precision != "bf16x6":
+        rows = _surveyed_rows(p, tile)
+        add("survey", rows // ROWS * ceil_div(p.k, SURVEY_SPAN), 4 * ROWS * SURVEY_SPAN)
+        add("tally", rows // TALLY_ROWS)
+    if _is_ready(p, tile):
+        if config.precision != "bf16x6" or p.k >= GUARD_SAMPLE:  # only the GPU knows which split was kept
+            add("pack", min(_pack_count(p, tile), 6 * gpu.sms))
+    elif tile.packed:
+        add("pack", _pack_count(p, tile))
+    return launches
 
 
 def _schedule(problem: Problem, config: Config) -> Schedule:
     tile = config.tile
     length = slice_length(problem.k, config.split_k, PACK_DEPTH if tile.packed else RAW_DEPTH)
-    return Schedule(problem.transposed() if tile.swapped else problem, ROWS * tile.cluster, tile.width, length)
+    return Schedule(problem.transposed() if tile.swapped else problem, ROWS, tile.width, length)
 
 
 def _longest_slice(problem: Problem, precision: str) -> int:
@@ -174,9 +208,11 @@ def _longest_slice(problem: Problem, precision: str) -> int:
     return additions * (PACK_DEPTH if precision == "f16x3" else RAW_DEPTH)
 
 
-def _numbered_rows(problem: Problem) -> int:
+def _surveyed_rows(problem: Problem, tile: TensorTile) -> int:
     p = problem
-    return prod(p.distinct(p.a)) * round_up(p.m, ROWS) + prod(p.distinct(p.b)) * round_up(p.n, ROWS)
+    return prod(p.distinct(p.a)) * round_up(p.m, ROWS) + prod(p.distinct(p.b)) * round_up(p.n, ROWS) * (
+        not _is_ready(p, tile)
+    )
 
 
 def _threads(tile: TensorTile) -> int:
@@ -191,6 +227,11 @@ def _pipeline(tile: TensorTile, scaled: bool) -> tuple[int, int, int]:
     return raw, planes, raw * raw_bytes + planes * tile.panel * (256 if scaled else 192) + patches + barriers
 
 
+def _source_for(problem: Problem, config: Config) -> str:
+    orders = (view.along_rows for view in (problem.a, problem.b, problem.out))
+    return _source(replace(config.tile, swapped=False), config.precision, *orders)
+
+
 @cache
 def _source(tile: TensorTile, precision: str, a_along_k: bool, b_along_k: bool, out_along_rows: bool) -> str:
     scaled = precision != "bf16x6"
@@ -199,7 +240,7 @@ def _source(tile: TensorTile, precision: str, a_along_k: bool, b_along_k: bool, 
     source = f"""#include "tensor.cuh"
 struct Config {{
   static constexpr auto kPrecision = gemm::Precision::{"guarded" if precision == "float32" else precision};
-  static constexpr int kPanel = {tile.panel}, kPanels = {tile.panels}, kCluster = {tile.cluster};
+  static constexpr int kPanel = {tile.panel}, kPanels = {tile.panels};
   static constexpr int kRawStages = {raw_stages}, kPlaneStages = {plane_stages}, kSharedBytes = {shared_bytes};
   static constexpr bool kPacked = {tile.packed:d}, kTransposedOut = {not out_along_rows:d};
   static constexpr bool kAlongKA = {a_along_k:d}, kAlongKB = {b_along_k:d};
@@ -210,6 +251,6 @@ struct Config {{
 using Kernel = gemm::Tensor<Config>;
 using Guard = gemm::Guard<Config::kAlongKA, Config::kAlongKB>;
 """
-    helpers = ["Guard::survey", "Guard::tally"] * scaled + ["Kernel::pack"] * tile.packed
-    source += "".join(entry_point(helper.split("::")[1], helper, HELPER_THREADS, resident=3) for helper in helpers)
-    return source + entry_point("multiply", "Kernel::multiply", _threads(tile), cluster=tile.cluster)
+    helpers = ["Guard::survey", "Guard::tally"] * scaled + ["Kernel::Packed::pack"] * tile.packed
+    source += "".join(entry_point(helper.split("::")[-1], helper, HELPER_THREADS, resident=3) for helper in helpers)
+    return source + entry_point("multiply", "Kernel::multiply", _threads(tile))

@@ -1,12 +1,12 @@
 // The one argument struct of every kernel, and the order in which kernels walk the work.
-// gemm/launch.py packs it, field for field.
+// gemm/launch.py packs it, field for field. The generated source defines gemm::Function first.
 #pragma once
 
 namespace gemm {
 
 using i64 = long long;
 
-constexpr int kBatchRank = 3;
+constexpr int kBatchRank = 3, kExtraSlots = Function::kExtras ? Function::kExtras : 1;
 
 constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 constexpr int smaller(int a, int b) { return a < b ? a : b; }
@@ -46,11 +46,6 @@ struct BatchIndex {
 // In elements. Both operands have k as their column: `a` is m x k and `b` is n x k.
 struct Strides {
   i64 row, col, batch[kBatchRank];
-
-  // Whether every line that runs along `stride` starts on 16 bytes and is contiguous.
-  bool aligned(const float* origin, i64 line_stride, i64 stride) const {
-    return stride == 1 && (reinterpret_cast<i64>(origin) / 4 | line_stride | batch[0]) % 4 == 0;
-  }
 };
 
 // A unit of work: one tile of the result over one slice of k.
@@ -67,21 +62,29 @@ struct Regions {
 struct Arguments {
   // These change from call to call.
   const float *a, *b, *c;
-  float* out;
+  void* out;
   char* workspace;
   float alpha, beta;
+  i64 extras[kExtraSlots];  // Function's operands: a pointer, or a scalar's bits
 
   // These are fixed by the plan.
-  Strides a_strides, b_strides, c_strides, out_strides, partial_strides;
+  Strides a_strides, b_strides, c_strides, out_strides, partial_strides, extra_strides[kExtraSlots];
   i64 partial_size;  // elements from one slice's partial sums to the next
   Regions regions;
+  Regions ready;  // from `b` to what gemm.pack made of it; all 0 where it made nothing
   int m, n, k, batch[kBatchRank];
   int a_slots[kBatchRank], b_slots[kBatchRank];  // batch strides that count an operand's distinct matrices
   int work_count, slice_length, full_bands;
+  int a_is_hot, b_is_hot;  // it is tiny, and many blocks read it
   Divisor tiles, band_tiles, band_rows, last_band_rows, slices, groups, middle_batch;
 
   template <class T>
   T* region(i64 offset) const { return reinterpret_cast<T*>(workspace + offset); }
+
+  bool b_is_ready() const { return ready.planes != 0; }
+
+  template <class T>
+  const T* ready_region(i64 offset) const { return reinterpret_cast<const T*>(reinterpret_cast<const char*>(b) + offset); }
 
   // The first matrix of the batch that uses an operand's distinct matrix number `slot`.
   BatchIndex matrix(int slot, const int (&slots)[kBatchRank]) const {

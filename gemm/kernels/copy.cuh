@@ -44,12 +44,13 @@ class TileReader {
   static constexpr int kLines = kAlongK ? kRows : kDepth, kWidth = kAlongK ? kDepth : kRows;
 
   // The tile's corner is at `row` and `k`; `groups` and `rows` say how many exist from there on.
-  TileReader(const float* data, const Strides& strides, const BatchIndex& batch, int row, int k, int groups, int rows)
+  // Vector copies bypass L1. So a `hot` operand takes scalar ones, or all blocks would queue at its few lines in L2.
+  TileReader(const float* data, const Strides& strides, const BatchIndex& batch, int row, int k, int groups, int rows, bool hot)
       : strides_(strides),
         corner_(data + batch.offset(strides.batch) + row * strides.row + k * strides.col),
         groups_(groups),
         rows_(rows),
-        aligned_(kWidth >= 4 && strides.aligned(corner_, line_stride(), stride())) {}
+        vectors_(kWidth >= 4 && !hot && stride() == 1 && (reinterpret_cast<i64>(corner_) / 4 | line_stride() | strides.batch[0]) % 4 == 0) {}
 
   // Starts to copy the tile that lies `k` further on, of which `depth` columns exist. The rest becomes zero.
   // An element goes to tile[Where::index(group, line, position) ^ Where::swizzle(line)].
@@ -57,7 +58,7 @@ class TileReader {
   void read(float* tile, int k, int depth, int thread) const {
     int lines = kAlongK ? rows_ : depth, width = kAlongK ? depth : rows_;
     const float* corner = corner_ + k * strides_.col;
-    if (aligned_ && (width >= kWidth || width % 4 == 0)) copy<Where, smaller(4, kWidth)>(tile, corner, lines, width, thread);
+    if (vectors_ && (width >= kWidth || width % 4 == 0)) copy<Where, smaller(4, kWidth)>(tile, corner, lines, width, thread);
     else copy<Where, 1>(tile, corner, lines, width, thread);
   }
 
@@ -92,7 +93,7 @@ class TileReader {
   const Strides& strides_;
   const float* corner_;
   int groups_, rows_;
-  bool aligned_;
+  bool vectors_;
 };
 
 }  // namespace gemm

@@ -1,80 +1,35 @@
-// The one way from a finished sum to memory: alpha * sum + beta * c, or a split-K partial sum.
+// The one way from a finished sum to memory: Function(alpha * sum + beta * c, extras...), or a split-K partial sum.
 #pragma once
 #include "arguments.cuh"
 #include "cutlass/epilogue/thread/linear_combination.h"
+#include "runs.cuh"
 
 namespace gemm {
-
-// A place in the result: which matrix after the first, which line, and where along the line.
-struct Place {
-  int group, line, position;
-};
-
-// Predicated accesses. Written as `if`, each would become a branch around its address arithmetic.
-inline float load_if(bool inside, const float* from) {
-  float value = 0;
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.f32 %0, [%1]; }" : "+f"(value) : "l"(from), "r"(int(inside)) : "memory");
-  return value;
-}
-
-template <bool kVector>
-void store_if(bool inside, float* to, const float* v) {
-  if constexpr (kVector)
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p st.global.v4.f32 [%0], {%2, %3, %4, %5}; }"
-                 ::"l"(to), "r"(int(inside)), "f"(v[0]), "f"(v[1]), "f"(v[2]), "f"(v[3]) : "memory");
-  else
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p st.global.f32 [%0], %2; }" ::"l"(to), "r"(int(inside)), "f"(v[0]) : "memory");
-}
 
 // The result from one matrix of the batch on. Lines are rows, or columns if kTransposed.
 template <bool kTransposed = false, class Combine = cutlass::epilogue::thread::LinearCombination<float, 1>>
 class Output {
+  static constexpr int kResultBytes = Function::kResultBytes;
+
  public:
   // `slice` is negative where the sums are whole.
   Output(const Arguments& args, const BatchIndex& batch, int slice)
       : args_(args),
-        combine_(slice < 0 ? typename Combine::Params(args.alpha, args.beta) : typename Combine::Params(1.0f, 0.0f)),
-        c_(args.c + batch.offset(args.c_strides.batch)),
-        limit_{args.batch[0] - batch.at[0], kTransposed ? args.n : args.m, kTransposed ? args.m : args.n} {
-    const Strides& strides = slice < 0 ? args.out_strides : args.partial_strides;
-    out_ = slice < 0 ? args.out : args.region<float>(args.regions.partials) + slice * args.partial_size;
-    out_ += batch.offset(strides.batch);
-    steps_ = Steps::of(strides);
-    aligned_ = limit_.position % 4 == 0 && strides.aligned(out_, steps_.line, steps_.position);
-  }
+        batch_(batch),
+        whole_(slice < 0),
+        combine_(whole_ ? typename Combine::Params(args.alpha, args.beta) : typename Combine::Params(1.0f, 0.0f)),
+        limit_{args.batch[0] - batch.at[0], kTransposed ? args.n : args.m, kTransposed ? args.m : args.n},
+        out_(whole_ ? grid(args.out, args.out_strides, kResultBytes)
+                    : grid(args.region<float>(args.regions.partials) + slice * args.partial_size, args.partial_strides, 4)),
+        aligned_(out_.aligned(whole_ ? kResultBytes : 4)) {}
 
   Output(const Arguments& args, const Work& work) : Output(args, work.batch, args.slices.value > 1 ? work.slice : -1) {}
 
-  // Stores kRuns runs of kLength sums. Run i starts `step(i)` past `first`. What lies outside the result is dropped.
-  template <bool kAligned, int kRuns, int kLength, class Step>
-  void store(Place first, Step step, float (&sums)[kRuns][kLength]) const {
-    static_assert(!kAligned || kLength == 4, "a vector store takes four sums");
-    Place room{limit_.group - first.group, limit_.line - first.line, limit_.position - first.position};
-    // Calls visit(sum, pointer, inside) for every `every`th sum of each run. Pointers move by differences, which repeat.
-    auto each = [&](auto* pointer, Steps steps, int every, auto visit) {
-      pointer += steps(first);
-#pragma unroll
-      for (int i = 0; i < kRuns; ++i) {
-        Place at = step(i), before = step(i ? i - 1 : 0);
-        pointer = opaque(pointer + steps({at.group - before.group, at.line - before.line, at.position - before.position}));
-#pragma unroll
-        for (int j = 0; j < kLength; j += every)
-          visit(sums[i] + j, pointer + j * steps.position,
-                (at.group < room.group) & (at.line < room.line) & (at.position + (kAligned ? 0 : j) < room.position));
-      }
-    };
-    // All of `c` is read before anything is written: it may be `out`, so the compiler cannot overlap the two.
-    if (combine_.is_source_needed())
-      each(c_, Steps::of(args_.c_strides), 1, [&](float* sum, const float* c, bool inside) { *sum = combine_(*sum, load_if(inside, c)); });
-    else
-      each(c_, Steps{}, 1, [&](float* sum, const float*, bool) { *sum = combine_(*sum); });
-    each(out_, steps_, kAligned ? 4 : 1, [&](float* sum, float* out, bool inside) { store_if<kAligned>(inside, out, sum); });
-  }
-
-  // Stores runs as vectors where the result allows it.
+  // Stores kRuns runs of kLength sums. Run i starts `step(i)` past `first`, and the last reaches furthest along a line.
+  // What lies outside the result is dropped.
   template <int kRuns, int kLength, class Step>
   void store_runs(Place first, Step step, float (&sums)[kRuns][kLength]) const {
-    if (kLength == 4 && aligned_) store<kLength == 4>(first, step, sums);
+    if (kLength == 4 && has_vectors(first.position + step(kRuns - 1).position + 4)) store<kLength == 4>(first, step, sums);
     else store<false>(first, step, sums);
   }
 
@@ -82,17 +37,52 @@ class Output {
   template <int kGroups, int kLines, int kWidth, int kPitch, int kThreads>
   void store_tile(const float* tile, int line, int position, int thread) const {
     constexpr int kVector = kWidth % 4 == 0 ? 4 : 1;
-    if (kVector == 4 && aligned_) drain<kGroups, kLines, kWidth, kPitch, kThreads, kVector>(tile, line, position, thread);
+    if (kVector == 4 && has_vectors(position + kWidth)) drain<kGroups, kLines, kWidth, kPitch, kThreads, kVector>(tile, line, position, thread);
     else drain<kGroups, kLines, kWidth, kPitch, kThreads, 1>(tile, line, position, thread);
   }
 
  private:
-  struct Steps {
-    i64 group, line, position;
+  Grid grid(const void* data, const Strides& s, int bytes) const {
+    return {reinterpret_cast<i64>(data) + batch_.offset(s.batch) * bytes, s.batch[0] * bytes,
+            (kTransposed ? s.col : s.row) * bytes, (kTransposed ? s.row : s.col) * bytes};
+  }
 
-    static Steps of(const Strides& s) { return {s.batch[0], kTransposed ? s.col : s.row, kTransposed ? s.row : s.col}; }
-    i64 operator()(Place at) const { return at.group * group + at.line * line + at.position * position; }
-  };
+  // Whether every run of four before `end` is one aligned vector of the result, or wholly outside it.
+  bool has_vectors(int end) const { return aligned_ && (end <= limit_.position || limit_.position % 4 == 0); }
+
+  // Everything is read before anything is written: `c` may be `out`, so the compiler cannot overlap the two.
+  template <bool kVectors, int kRuns, int kLength, class Step>
+  void store(Place first, Step step, float (&sums)[kRuns][kLength]) const {
+    Runs<kVectors, kRuns, kLength, Step> runs{first, limit_ - first, step};
+    unsigned words[kRuns][kLength];
+    if (combine_.is_source_needed()) {
+      runs.template load<4>(grid(args_.c, args_.c_strides, 4), words);
+      runs.each([&](int i, int j) { words[i][j] = __float_as_uint(combine_(sums[i][j], __uint_as_float(words[i][j]))); });
+    } else {
+      runs.each([&](int i, int j) { words[i][j] = __float_as_uint(combine_(sums[i][j])); });
+    }
+    if (whole_) {
+      unsigned extras[kExtraSlots][kRuns][kLength];
+      load_extras<0>(runs, extras);
+      runs.each([&](int i, int j) { words[i][j] = Function::apply(words[i][j], [&](int extra) { return extras[extra][i][j]; }); });
+    }
+    if (kResultBytes != 4 && whole_) runs.template store<kResultBytes>(out_, words);
+    else runs.template store<4>(out_, words);
+  }
+
+  template <int kIndex, class Runs, class Words>
+  void load_extras(const Runs& runs, Words& extras) const {
+    if constexpr (kIndex < Function::kExtras) {
+      constexpr Extra kExtra = Function::describe(kIndex);
+      constexpr int kBytes = kExtra.bytes;
+      i64 extra = args_.extras[kIndex];
+      if constexpr (kBytes == 0) runs.each([&](int i, int j) { extras[kIndex][i][j] = extra; });
+      else
+        runs.template load<kBytes, kExtra.same_along_line, kExtra.same_across_lines>(
+            grid(reinterpret_cast<void*>(extra), args_.extra_strides[kIndex], kBytes), extras[kIndex]);
+      load_extras<kIndex + 1>(runs, extras);
+    }
+  }
 
   template <int kGroups, int kLines, int kWidth, int kPitch, int kThreads, int kLength>
   void drain(const float* tile, int line, int position, unsigned thread) const {
@@ -115,12 +105,12 @@ class Output {
   }
 
   const Arguments& args_;
+  BatchIndex batch_;
+  bool whole_;
   Combine combine_;
-  const float* c_;
   Place limit_;
-  float* out_;
-  Steps steps_;
-  bool aligned_;  // runs of four that start at a multiple of four may be stored as vectors
+  Grid out_;
+  bool aligned_;
 };
 
 }  // namespace gemm

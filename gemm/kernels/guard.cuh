@@ -14,6 +14,7 @@ struct Evidence {
     int misses[kLevels];  // sampled values under 2^-binades(level) of their row's largest
     int wide_integers;    // whether a row may hold integers that need both pieces
   } a, b;
+  int planes_are_f16;  // which split `pack` wrote
 
   bool allows_f16() const {
     bool dense = false;
@@ -36,9 +37,16 @@ struct RowNumbers {
     return BatchIndex{{args.batch[0] - 1, args.batch[1] - 1, args.batch[2] - 1}}.offset(slots) + 1;
   }
   int count_a() const { return matrices(args.a_slots) * padded(args.m); }
-  int count() const { return count_a() + matrices(args.b_slots) * padded(args.n); }
-  int first_of_a(const BatchIndex& batch) const { return batch.offset(args.a_slots) * padded(args.m); }
-  int first_of_b(const BatchIndex& batch) const { return count_a() + batch.offset(args.b_slots) * padded(args.n); }
+  int count() const { return count_a() + (args.b_is_ready() ? 0 : matrices(args.b_slots) * padded(args.n)); }
+
+  // The powers of two that undo the scales of a matrix's rows.
+  const float* unscales_a(const BatchIndex& batch) const {
+    return args.region<float>(args.regions.scales) + batch.offset(args.a_slots) * padded(args.m);
+  }
+  const float* unscales_b(const BatchIndex& batch) const {
+    if (args.b_is_ready()) return args.ready_region<float>(args.ready.scales);
+    return args.region<float>(args.regions.scales) + count_a() + batch.offset(args.b_slots) * padded(args.n);
+  }
 
   // Calls visit(tile, reader, is_b), where `reader` reads the kRows rows from `number` on as tiles like `tile`.
   template <int kRows, bool kAlongKA, bool kAlongKB, class Visit>
@@ -57,6 +65,7 @@ class Guard {
   static constexpr int kTallyRows = 32, kTallyTiles = Evidence::kSample / kRawDepth, kTallyWarps = kRawThreads / 32;
 
   static unsigned magnitude(float value) { return __float_as_uint(value) & 0x7FFFFFFF; }  // orders NaN above Inf
+  static bool may_be_wide_integer(float top) { return top > 0x1p11f && top < 0x1p25f; }
 
  public:
   // Writes each row's largest magnitude over one span of k.
@@ -66,7 +75,8 @@ class Guard {
     RowNumbers rows{args};
     int spans = ceil_div(args.k, kSpan), span = blockIdx.x % spans, first = blockIdx.x / spans * kSurveyRows;
     await_earlier_kernels();
-    if (blockIdx.x == 0 && threadIdx.x == 0) *args.region<Evidence>(args.regions.evidence) = {};
+    if (blockIdx.x == 0 && threadIdx.x == 0)
+      *args.region<Evidence>(args.regions.evidence) = args.b_is_ready() ? *args.ready_region<Evidence>(args.ready.evidence) : Evidence{};
     unsigned largest = 0;
     rows.open<kSurveyRows, kAlongKA, kAlongKB>(first, [&](auto tile, auto reader, bool) {
 #pragma unroll 1
@@ -88,6 +98,7 @@ class Guard {
   static void tally(const Arguments& args) {
     __shared__ __align__(128) float tiles[kTallyTiles * kTallyRows * kRawDepth];
     __shared__ unsigned largest[kTallyRows], fractional[kTallyRows], misses[Evidence::kLevels][kTallyRows];
+    __shared__ Evidence::Operand found;
     RowNumbers rows{args};
     int row = threadIdx.x % 32, warp = threadIdx.x / 32, number = blockIdx.x * kTallyRows + row;
     if (warp == 0) largest[row] = fractional[row] = 0;
@@ -100,7 +111,7 @@ class Guard {
     rows.open<kTallyRows, kAlongKA, kAlongKB>(number - row, [&](auto tile, auto reader, bool is_b) {
       Evidence* both = args.region<Evidence>(args.regions.evidence);
       evidence = is_b ? &both->b : &both->a;
-#pragma unroll 1
+#pragma unroll 2
       for (int i = 0; i < kTallyTiles; ++i) {
         int k = i * (args.k / kRawDepth) / kTallyTiles * kRawDepth;
         tile.fill(reader, tiles + i * tile.kFloats, k, args.k - k, threadIdx.x);
@@ -112,22 +123,23 @@ class Guard {
       atomicMax(largest + row, top);
       commit_copies(), await_copies();
 
-      unsigned missed[Evidence::kLevels] = {}, has_fraction = 0;
-#pragma unroll 2
+      float whole_top = __uint_as_float(largest[row]), missed[Evidence::kLevels] = {};
+      bool has_fraction = false, matters = __any_sync(~0u, may_be_wide_integer(whole_top));
+#pragma unroll
       for (int i = 0; i < kTallyTiles; ++i) {
         float values[8];
         tile.template read<8>(tiles + i * tile.kFloats, tile.at(row, 8 * warp), 0, 0, values);
 #pragma unroll
-        for (float value : values) {
-          has_fraction |= value != truncf(value);
+        for (int level = 0; level < Evidence::kLevels; ++level)
 #pragma unroll
-          for (int level = 0; level < Evidence::kLevels; ++level)
-            missed[level] += fabsf(value) < __uint_as_float(largest[row]) / (1 << Evidence::binades(level));
-        }
+          for (float value : values) missed[level] += fabsf(value) < whole_top / (1 << Evidence::binades(level)) ? 1.0f : 0.0f;
+        if (matters)
+#pragma unroll
+          for (float value : values) has_fraction |= value != truncf(value);
       }
       atomicOr(fractional + row, has_fraction);
 #pragma unroll
-      for (int level = 0; level < Evidence::kLevels; ++level) atomicAdd(&misses[level][row], missed[level]);
+      for (int level = 0; level < Evidence::kLevels; ++level) atomicAdd(&misses[level][row], unsigned(missed[level]));
     });
     __syncthreads();
 
@@ -136,10 +148,14 @@ class Guard {
     float top = __uint_as_float(largest[row]);
     bool scalable = top == 0 || (exponent >= 15 && exponent < 255);
     int worst = __reduce_max_sync(~0u, scalable ? misses[warp][row] : Evidence::kSample);
-    if (row == 0) atomicMax(evidence->misses + warp, worst);
+    bool wide = __any_sync(~0u, may_be_wide_integer(top) && !fractional[row]);
+    if (row == 0) found.misses[warp] = worst;
+    if (threadIdx.x == 0) found.wide_integers = wide;
+    __syncthreads();
     if (warp > 0) return;
     args.region<float>(args.regions.scales)[number] = __uint_as_float((max(exponent, 15u) - 14) << 23);
-    if (top > 0x1p11f && top < 0x1p25f && !fractional[row]) atomicMax(&evidence->wide_integers, 1);
+    // One instruction for all fields: every block queues at this one line.
+    if (row < sizeof(found) / sizeof(int)) atomicMax(reinterpret_cast<int*>(evidence) + row, reinterpret_cast<int*>(&found)[row]);
   }
 };
 

@@ -1,5 +1,6 @@
 // A ring of shared-memory stages between producer and consumer warps.
 #pragma once
+#include "cute/arch/copy_sm90_tma.hpp"
 #include "cutlass/arch/barrier.h"
 
 namespace gemm {
@@ -39,27 +40,16 @@ struct Ring {
     if (threadIdx.x % 32 == 0) Barrier::arrive(barriers.full + stage);
   }
 
-  // One arrival. Each block of the cluster fetches its share of the bytes for all of them.
-  template <int kCluster>
+  // One arrival, and the bytes when they land.
   void fill(void* to, const char* from, int bytes) const {
     Barrier::arrive_and_expect_tx(barriers.full + stage, bytes);
-    unsigned share = bytes / kCluster, offset = blockIdx.x % kCluster * share;
-    unsigned address = cute::cast_smem_ptr_to_uint(to) + offset, barrier = cute::cast_smem_ptr_to_uint(barriers.full + stage);
-    if constexpr (kCluster == 1)
-      asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-                   ::"r"(address), "l"(from), "r"(share), "r"(barrier) : "memory");
-    else
-      asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], %4;"
-                   ::"r"(address), "l"(from + offset), "r"(share), "r"(barrier), "h"(uint16_t((1 << kCluster) - 1)) : "memory");
+    cute::SM90_BULK_COPY_G2S::copy(from, barriers.full + stage, to, bytes);
   }
 
-  // One arrival a warp, at every block that fills the stage.
-  template <int kCluster = 1>
+  // One arrival a warp.
   void release() const {
     __syncwarp();
-    unsigned lane = threadIdx.x % 32;
-    if constexpr (kCluster > 1) Barrier::arrive(barriers.empty + stage, lane, lane < kCluster);
-    else if (lane == 0) Barrier::arrive(barriers.empty + stage);
+    if (threadIdx.x % 32 == 0) Barrier::arrive(barriers.empty + stage);
   }
 };
 

@@ -53,8 +53,8 @@ class Small {
     int group = thread / B::kSharers / A::kSharers % kGroups, lane = thread / kOwners;
     Work work = args.work(blockIdx.x, kM, kN, kGroups);
     int groups = args.batch[0] - work.batch.at[0], steps = ceil_div(work.k_count, kK);
-    typename A::Reader a(args.a, args.a_strides, work.batch, work.row, work.k_begin, groups, args.m - work.row);
-    typename B::Reader b(args.b, args.b_strides, work.batch, work.col, work.k_begin, groups, args.n - work.col);
+    typename A::Reader a(args.a, args.a_strides, work.batch, work.row, work.k_begin, groups, args.m - work.row, args.a_is_hot);
+    typename B::Reader b(args.b, args.b_strides, work.batch, work.col, work.k_begin, groups, args.n - work.col, args.b_is_hot);
     await_earlier_kernels();
 
     float sums[kMineM][kMineN] = {};

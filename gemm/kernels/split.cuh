@@ -51,8 +51,8 @@ struct RawTile {
   static int swizzle(unsigned line) { return kAlongK ? line % 8 * 4 : line / 8 * 8 % kPadded; }
 
   // `rows` is the operand's whole height.
-  static Reader reader(const float* data, const Strides& strides, const BatchIndex& batch, int row, int k, int rows) {
-    return Reader(data, strides, batch, row, k, 1, min(kRows, rows - row));
+  static Reader reader(const float* data, const Strides& strides, const BatchIndex& batch, int row, int k, int rows, bool hot = false) {
+    return Reader(data, strides, batch, row, k, 1, min(kRows, rows - row), hot);
   }
 
   static void fill(const Reader& reader, float* tile, int k, int depth, int thread) { reader.template read<RawTile>(tile, k, depth, thread); }
@@ -75,16 +75,19 @@ struct RawTile {
     }
   }
 
-  // Writes the tile's pieces as wgmma reads them: [plane][chunk][row][8]. `scale(row)` multiplies a row first.
+  // A thread splits 8 values of one row in each pass.
+  static constexpr int kAtOnce = smaller(kRows, 32), kSideBySide = kAlongK ? 8 : kAtOnce, kSplitPasses = kRows / kAtOnce;
+  static int split_row(unsigned thread, int pass) { return thread % kSideBySide + thread / (4 * kSideBySide) * kSideBySide + pass * kAtOnce; }
+
+  // Writes the tile's pieces as wgmma reads them: [plane][chunk][row][8]. `scale(pass)` multiplies a row first.
   template <class Format, class Scale>
   static void split(const float* tile, uint4* planes, unsigned thread, Scale scale) {
-    constexpr int kAtOnce = smaller(kRows, 32), kSideBySide = kAlongK ? 8 : kAtOnce;
     if (kAtOnce < 32 && thread >= 4 * kAtOnce) return;
-    int row = thread % kSideBySide + thread / (4 * kSideBySide) * kSideBySide, chunk = thread / kSideBySide % 4;
+    int row = split_row(thread, 0), chunk = thread / kSideBySide % 4;
     planes += chunk * kRows + row;
 #pragma unroll
     for (int rows = 0; rows < kRows; rows += kAtOnce) {
-      float v[8], factor = scale(row + rows);
+      float v[8], factor = scale(rows / kAtOnce);
 #pragma unroll
       for (int i = 0; i < 4; ++i) read<2>(tile, at(row, 2 * chunk), rows, 8 * i, v + 2 * i);
 #pragma unroll

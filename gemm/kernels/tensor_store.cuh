@@ -81,7 +81,11 @@ class TensorStore {
         for (int k = 0; k < min(left, kStretch); ++k, a += sa.col, b += sb.col) {
           float y = *b;
 #pragma unroll
-          for (int i = 0; i < kAtOnce; ++i) stretch[i] = fmaf(load_if(open >> i & 1, a + i * sa.row), y, stretch[i]);
+          for (int i = 0; i < kAtOnce; ++i) {
+            unsigned x = 0;
+            access_if<false, 4, 1>(open >> i & 1, reinterpret_cast<i64>(a + i * sa.row), &x);
+            stretch[i] = fmaf(__uint_as_float(x), y, stretch[i]);
+          }
         }
 #pragma unroll
         for (int i = 0; i < kAtOnce; ++i)

@@ -6,7 +6,7 @@ import warnings
 from functools import cache
 from pathlib import Path
 
-from gemm.files import write_atomically
+from gemm.files import user_folder, write_atomically
 from gemm.runtime import nvrtc
 
 _CHECKSUM_BYTES = 32
@@ -16,7 +16,7 @@ _unsaved: dict[Path, bytes] = {}  # what could not be written
 def folder() -> Path:
     if chosen := os.environ.get("GEMM_CACHE_DIR"):
         return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "gemm"
+    return user_folder("XDG_CACHE_HOME", "~/.cache")
 
 
 def cubin(source: str, target: str) -> bytes:

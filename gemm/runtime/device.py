@@ -66,7 +66,9 @@ def get_device(index: int | None = None) -> "Device":
 @contextmanager
 def outside_capture() -> Iterator[None]:
     """Allows this thread the calls that a graph capture in progress would forbid."""
-    before = checked(driver.cuThreadExchangeStreamCaptureMode(driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+    before = checked(
+        driver.cuThreadExchangeStreamCaptureMode(driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+    )
     try:
         yield
     finally:
@@ -89,7 +91,9 @@ class Device:
             capability=10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR"),
             sms=attribute("MULTIPROCESSOR_COUNT"),
             megahertz=attribute("CLOCK_RATE") // 1000,
-            gigabytes_per_second=max(attribute("MEMORY_CLOCK_RATE") * attribute("GLOBAL_MEMORY_BUS_WIDTH") // 4_000_000, 1),
+            gigabytes_per_second=max(
+                attribute("MEMORY_CLOCK_RATE") * attribute("GLOBAL_MEMORY_BUS_WIDTH") // 4_000_000, 1
+            ),
             shared_bytes=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         )
         if self.gpu.capability < LEAST_CAPABILITY:
@@ -105,6 +109,13 @@ class Device:
 
     def __exit__(self, *_: object) -> None:
         checked(driver.cuCtxPopCurrent())
+
+    def occupancy(self, source: str, name: str) -> tuple[int, int]:
+        """The fewest blocks that fill the GPU with this kernel, and the threads in each."""
+        with self:
+            result = driver.cuOccupancyMaxPotentialBlockSize(self.kernel(source, name), None, 0, 0)
+        threads = checked(result)
+        return result[1], threads
 
     def kernel(self, source: str, name: str) -> Any:
         """The CUfunction, compiled and loaded on first use."""

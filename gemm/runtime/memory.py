@@ -17,7 +17,9 @@ class Memory:
     def __init__(self, size: int, device: Device, stream: int, last_stream: int | None = None) -> None:
         with device:
             self.pointer = int(checked(driver.cuMemAllocFromPoolAsync(max(size, 4), _pool(device), stream)))
-        weakref.finalize(self, _free, self.pointer, device, stream if last_stream is None else last_stream).atexit = False
+        weakref.finalize(
+            self, _free, self.pointer, device, stream if last_stream is None else last_stream
+        ).atexit = False
 
 
 def _free(pointer: int, device: Device, stream: int) -> None:

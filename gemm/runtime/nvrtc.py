@@ -14,6 +14,7 @@ OPTIONS = ("-std=c++17", "-default-device", "-DNDEBUG", "--ptxas-options=-v")
 
 class Compiled(NamedTuple):
     cubin: bytes
+    ptx: str
     log: str  # with ptxas's report of registers and spills
 
 
@@ -24,14 +25,10 @@ def compile_source(source: str, target: str) -> Compiled:
     program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"gemm.cu", 0, [], []))
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
-        text = bytearray(_checked(nvrtc.nvrtcGetProgramLogSize(program)))
-        _checked(nvrtc.nvrtcGetProgramLog(program, text))
-        log = text.rstrip(b"\0").decode(errors="replace")
+        log = _output(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
         if status:
             raise CompileError(f"NVRTC could not compile a kernel for {target} ({status.name}):\n{log}")
-        cubin = bytearray(_checked(nvrtc.nvrtcGetCUBINSize(program)))
-        _checked(nvrtc.nvrtcGetCUBIN(program, cubin))
-        return Compiled(bytes(cubin), log)
+        return Compiled(_output(program, "CUBIN"), _output(program, "PTX").decode(), log)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
@@ -62,6 +59,14 @@ def _include_folders() -> list[Path]:
     if cudart is None or cccl is None:
         raise CompileError("CUDA's headers are missing: pip install 'cuda-toolkit[nvrtc,cudart,cccl,crt]==13.*'")
     return [KERNELS, _cutlass_headers(), Path(cudart), Path(cccl), Path(cccl).parent]  # CUTLASS includes <cccl/...>
+
+
+def _output(program: Any, what: str) -> bytes:
+    from cuda.bindings import nvrtc
+
+    buffer = bytearray(_checked(getattr(nvrtc, f"nvrtcGet{what}Size")(program)))
+    _checked(getattr(nvrtc, f"nvrtcGet{what}")(program, buffer))
+    return bytes(buffer)
 
 
 def _checked(result: tuple[Any, ...]) -> Any:

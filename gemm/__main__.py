@@ -1,0 +1,3 @@
+from gemm.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,135 @@
+"""gemm bench."""
+
+from argparse import Namespace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from gemm import dispatch
+from gemm.cli.common import add_command, add_layouts, add_precision, compile_all, layouts_of, progress, show, table
+from gemm.dispatch import Request
+from gemm.errors import integer
+from gemm.hardware import Gpu
+from gemm.runtime.device import get_device
+from gemm.tuning import workloads
+from gemm.tuning.workloads import CLASSES, Case
+
+ACCURACY_DATA = ("normal", "positive", "relu", "sparse", "wide")
+WRONG = 1e-5, 4.0  # an error above both this and that many times cuBLAS's is a wrong result
+
+
+def add_commands(commands: Any) -> None:
+    parser = add_command(commands, "bench", bench)
+    parser.add_argument("what", nargs="*", metavar="M N K | FILE", help="by default, the built-in shapes")
+    parser.add_argument(
+        "--random", type=int, metavar="N", help="N drawn shapes, odd sizes and misaligned views among them"
+    )
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--class", dest="groups", choices=CLASSES, action="append", help="only this class")
+    add_layouts(parser, "ALL")
+    add_precision(parser)
+    parser.add_argument(
+        "--data", choices=(*ACCURACY_DATA, "softmax", "heavy"), help="how the operands are drawn; by default, normal"
+    )
+    parser.add_argument("--packed", action="store_true", help="pass b through gemm.pack beforehand")
+    parser.add_argument("--sustained", action="store_true", help="time 2 s of back-to-back calls")
+    parser.add_argument(
+        "--no-triton", action="store_true", help="leave out Triton's tf32x3, the second peer on large shapes"
+    )
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--accuracy", action="store_true", help="error against k, beside cuBLAS and TF32")
+    mode.add_argument("--host", action="store_true", help="host time of small calls, and NumPy arrays")
+    parser.add_argument("--plot", type=Path, metavar="FILE.png")
+
+
+def bench(options: Namespace) -> int:
+    """Time gemm.matmul beside cuBLAS SGEMM, and check both."""
+    cases = _cases(options)
+    gpu = get_device().gpu
+    if not find_spec("torch"):
+        raise ValueError("gemm bench reaches cuBLAS through PyTorch: pip install torch")
+    if options.host:
+        return _host(options, gpu)
+    return _accuracy(options, gpu) if options.accuracy else _speed(options, cases, gpu)
+
+
+def _cases(options: Namespace) -> list[Case]:
+    if options.random is not None:
+        cases = workloads.drawn(integer("--random", options.random, 1, 100_000), options.seed, options.precision)
+    else:
+        cases = workloads.named(options.what, layouts_of(options), options.precision)
+    if not (cases := [case for case in cases if case.group in (options.groups or [case.group])]):
+        raise ValueError(f"no shape is of class {' or '.join(options.groups)}")
+    return cases
+
+
+def _speed(options: Namespace, cases: list[Case], gpu: Gpu) -> int:
+    from gemm.tuning.bench import compare, summary
+
+    problems = [(case.shape.storage.problem.folded(), Request(case.shape.precision)) for case in cases]
+    configs = [dispatch.choose(problem, gpu, request).config for problem, request in problems]
+    compile_all(
+        (dispatch.program(problem, config, gpu).source for (problem, _), config in zip(problems, configs, strict=True)),
+        gpu,
+    )
+    triton = bool(find_spec("triton")) and not options.no_triton
+    rows = list(
+        progress(
+            compare(cases, options.data or "normal", triton, options.sustained, options.packed), len(cases), "timing"
+        )
+    )
+    for row, config in zip(rows, configs, strict=True):
+        row["kernel"] = None if options.packed else str(config)
+        row["passed"] = row["gemm_error"] <= max(WRONG[0], WRONG[1] * row["cublas_error"])
+    means = summary(rows)
+    lines = [
+        (
+            *(
+                row["class"],
+                row["shape"],
+                row["kernel"] or "",
+                f"{row['gemm_us']:.1f}",
+                f"{row['flops'] / row['gemm_us'] / 1e6:.1f}",
+            ),
+            *(f"{row['speedup']:.2f}x", f"{row['triton_us'] / row['gemm_us']:.2f}x" if "triton_us" in row else ""),
+            *(f"{row['gemm_error']:.1e}" if row["passed"] else "WRONG", f"{row['cublas_error']:.1e}"),
+        )
+        for row in rows
+    ]
+    header = ("class", "shape", "kernel", "us", "TFLOP/s", "over cuBLAS", "over Triton", "error", "cuBLAS error")
+    totals = [
+        (group, mean["cases"], f"{mean['speedup']:.2f}x", f"{mean['worst']:.2f}x") for group, mean in means.items()
+    ]
+    data = {"gpu": gpu.name, "cases": rows, "summary": means}
+    show(options, data, gpu.name, table(header, lines), table(("class", "cases", "geometric mean", "worst"), totals))
+    _plot(options, "speed", rows, gpu)
+    return 0 if all(row["passed"] for row in rows) else 1
+
+
+def _accuracy(options: Namespace, gpu: Gpu) -> int:
+    from gemm.tuning.bench import DEPTHS, accuracy
+
+    kinds = [options.data] if options.data else ACCURACY_DATA
+    rows = list(progress(accuracy(kinds, options.precision), len(kinds) * len(DEPTHS), "measuring"))
+    lines = [(row["data"], row["k"], *(f"{row[side]:.1e}" for side in ("gemm", "cublas", "tf32"))) for row in rows]
+    show(options, {"gpu": gpu.name, "errors": rows}, gpu.name, table(("data", "k", "gemm", "cuBLAS", "TF32"), lines))
+    _plot(options, "accuracy", rows, gpu)
+    return 0
+
+
+def _host(options: Namespace, gpu: Gpu) -> int:
+    from gemm.tuning.host_bench import compare
+
+    rows = list(compare())
+    lines = [
+        (row["call"], f"{row['us']:.1f}", row["peer"], f"{row['peer_us']:.1f}", f"{row['share']:.2f}") for row in rows
+    ]
+    show(options, {"gpu": gpu.name, "calls": rows}, gpu.name, table(("call", "us", "peer", "peer us", "share"), lines))
+    return 0
+
+
+def _plot(options: Namespace, picture: str, rows: list[dict[str, Any]], gpu: Gpu) -> None:
+    if options.plot:
+        from gemm.tuning import plots
+
+        getattr(plots, picture)(rows, gpu.name, options.plot)

@@ -1,0 +1,115 @@
+"""The options and the output that the commands share."""
+
+import json
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rich import box
+from rich.console import Console
+from rich.progress import track
+from rich.table import Table
+
+from gemm.dispatch import PRECISIONS
+from gemm.hardware import Gpu, typical_gpu
+from gemm.problem import LAYOUTS
+from gemm.runtime import parallel
+from gemm.runtime.device import device_count, get_device
+
+Item = TypeVar("Item")
+
+
+def add_command(commands: Any, name: str, command: Callable[[Namespace], int | None]) -> ArgumentParser:
+    parser: ArgumentParser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
+    parser.set_defaults(command=command)
+    parser.add_argument("--json", action="store_true", help="print JSON for programs")
+    parser.add_argument(
+        "--tiles", type=Path, action="append", default=[], metavar="FILE", help="a CSV file of further SIMT tiles"
+    )
+    return parser
+
+
+def add_precision(parser: ArgumentParser) -> None:
+    parser.add_argument("--precision", choices=PRECISIONS, default="float32")
+
+
+def add_layouts(parser: ArgumentParser, default: str) -> None:
+    parser.add_argument(
+        "--layout",
+        type=str.upper,
+        choices=(*LAYOUTS, "ALL"),
+        default=default,
+        help="T marks an operand stored transposed",
+    )
+
+
+def layouts_of(options: Namespace) -> tuple[str, ...]:
+    return LAYOUTS if options.layout == "ALL" else (options.layout,)
+
+
+def add_arch(parser: ArgumentParser) -> None:
+    parser.add_argument("--arch", help="such as sm_90; by default this machine's GPU, or sm_90 if it has none")
+
+
+def add_problem(parser: ArgumentParser, optional: bool = False) -> None:
+    for name in "mnk":
+        parser.add_argument(name, type=int, metavar=name.upper(), nargs="?" if optional else None)
+    parser.add_argument(
+        "--layout", type=str.upper, choices=LAYOUTS, default="NN", help="T marks an operand stored transposed"
+    )
+    parser.add_argument("--batch", type=int, default=1)
+    add_precision(parser)
+    parser.add_argument("--tile", help="a name from `gemm tiles` or `gemm explain`")
+    parser.add_argument("--split-k", type=int)
+
+
+def problem_of(options: Namespace) -> dict[str, Any]:
+    """The arguments for gemm.plan."""
+    names = ("m", "n", "k", "batch", "precision", "tile", "split_k", "lda", "ldb", "ldc")
+    transposes = {"trans_a": options.layout[0] == "T", "trans_b": options.layout[1] == "T"}
+    return {name: getattr(options, name, None) for name in names} | transposes
+
+
+def gpu_of(options: Namespace) -> Gpu:
+    return typical_gpu(options.arch or "sm_90") if options.arch or not device_count() else get_device().gpu
+
+
+def progress(items: Iterable[Item], total: int, what: str) -> Iterator[Item]:
+    console = Console(stderr=True)
+    if console.is_terminal:
+        yield from track(items, what, total, console=console, transient=True)
+        return
+    for done, item in enumerate(items, 1):
+        if total > 1 and 10 * done // total > 10 * (done - 1) // total:
+            print(f"{what}: {done}/{total}", file=sys.stderr)
+        yield item
+
+
+def compile_all(sources: Iterable[str], gpu: Gpu) -> dict[str, int]:
+    distinct = set(sources)
+    missing = parallel.missing(distinct, gpu.target)
+    compiled = list(progress(parallel.compile_all(missing, gpu.target), len(missing), "compiling"))
+    return {"kernels": len(distinct), "compiled": len(compiled)}
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Columns that start with a digit in every row are set to the right."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for column, name in enumerate(header):
+        numeric = all(
+            row[column].rstrip("x%").replace(".", "").replace("e-", "").isdigit() or not row[column] for row in cells
+        )
+        grid.add_column(name, justify="right" if numeric else "left")
+    for row in cells:
+        grid.add_row(*row)
+    console = Console(width=240, markup=False, emoji=False, highlight=False)
+    with console.capture() as captured:
+        console.print(grid)
+    return "\n".join(line.rstrip() for line in captured.get().splitlines())
+
+
+def show(options: Namespace, data: object, *text: str) -> None:
+    print(json.dumps(data, indent=1) if options.json else "\n\n".join(text))

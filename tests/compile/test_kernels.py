@@ -1,0 +1,100 @@
+"""Every kernel compiles, with no GPU."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import H100, python
+
+import gemm
+from gemm import dispatch, mapping
+from gemm.families import Config, tensor
+from gemm.function import ITEMSIZES
+from gemm.fusion.operators import OPERATORS
+from gemm.hardware import typical_gpus
+from gemm.layout import Layout
+from gemm.problem import LAYOUTS
+from gemm.runtime import cache, nvrtc, parallel
+from gemm.shape import Shape
+from gemm.signature import Signature, problem_of
+
+ELF = b"\x7fELF"
+
+
+def source(tile, layout="NN", precision="ieee", gpu=H100):
+    return dispatch.program(Shape(512, 512, 512, layout=layout).storage.problem, Config(tile, 1, precision), gpu).source
+
+
+@pytest.mark.parametrize("tile", gemm.tiles(), ids=str)
+def test_every_table_entry_compiles_for_every_layout(tile):
+    sources = [source(tile, layout) for layout in LAYOUTS]
+    for text in sources:
+        assert cache.cubin(text, "sm_90a").startswith(ELF)
+        for shape in (tile.threadblock, tile.warp):
+            assert "GemmShape<{}, {}, {}>".format(*shape) in text
+    assert len(set(sources)) == 4
+
+
+@pytest.mark.parametrize("gpu", typical_gpus().values(), ids=lambda gpu: gpu.arch)
+def test_cuda_core_kernels_compile_for_every_architecture(gpu):
+    plans = [gemm.plan(*sizes, precision="ieee", arch=gpu.arch) for sizes in ((4096, 4096, 4096), (1, 4096, 4096))]
+    for text in (*(plan.program.source for plan in plans), source(gemm.tiles()[-1], "NT", gpu=gpu)):
+        assert cache.cubin(text, gpu.target).startswith(ELF)
+
+
+@pytest.mark.parametrize(
+    ("tile", "precision"),
+    [(tile, precision) for tile in tensor.TILES.values() for precision in tensor.precisions(tile, H100)],
+    ids=str,
+)
+def test_tensor_kernels_use_wgmma_and_do_not_spill(tile, precision):
+    for layout in ("NN", "TT"):  # with the swapped tiles, these cover both orders of each array
+        compiled = nvrtc.compile_source(source(tile, layout, precision), "sm_90a")
+        assert "wgmma.mma_async" in compiled.ptx
+        assert set(re.findall(r"(\d+) bytes spill", compiled.log)) == {"0"}
+        assert "Potential Performance Loss" not in compiled.log  # serialised wgmma, or setmaxnreg ignored
+
+
+@pytest.mark.parametrize(
+    "tile", [(8, 32, 8, 16), (128, 128, 32, 32), (256, 256, 64, 64), (16, 64, 16, 32), (64, 256, 64, 64)], ids=str
+)
+def test_a_tile_that_passes_the_rule_compiles(tile):
+    tile = gemm.Tile((*tile[:2], 8), (*tile[2:], 8), 3)
+    assert tile.fault() or all(cache.cubin(source(tile, layout), "sm_80").startswith(ELF) for layout in ("NT", "TN"))
+
+
+def test_every_operator_and_cast_compiles_on_every_type():
+    def everything(*arguments):
+        total = 0.0
+        for x in arguments:
+            for name, operator in OPERATORS.items():
+                y = x if "float" in operator.cuda else x.astype("int32")
+                total = total + getattr(gemm.ops, name)(*[y] * operator.arity)
+            total = total + sum(x.astype(dtype) for dtype in ITEMSIZES)
+        return total
+
+    function = gemm.elementwise(everything).lowered(tuple(ITEMSIZES), (False,) * 5, fused=False)
+    extras = tuple(Layout.dense((5,), size) for size in ITEMSIZES.values())
+    problem, _ = problem_of(Signature(None, None, extras=extras, function=function))
+    assert cache.cubin(mapping.source(problem), "sm_75").startswith(ELF)
+
+
+def test_a_fused_epilogue_does_not_spill():
+    bias_gelu = gemm.elementwise(lambda x, bias: gemm.ops.gelu(x + bias))
+    plan = gemm.plan(4096, 4096, 4096, epilogue=bias_gelu, epilogue_args=(np.ones(4096, "f"),), arch="sm_90")
+    assert set(re.findall(r"(\d+) bytes spill", nvrtc.compile_source(plan.program.source, "sm_90a").log)) == {"0"}
+
+
+def test_a_compile_error_carries_the_log():
+    with pytest.raises(gemm.CompileError, match="my_mistake"):
+        nvrtc.compile_source("my_mistake;", "sm_80")
+    with pytest.raises(gemm.CompileError, match="my_mistake"):
+        list(parallel.compile_all(["my_mistake;"], "sm_80"))
+
+
+def test_sixteen_processes_share_an_empty_cache(tmp_path):
+    code = "from gemm.runtime import cache; print(cache.cubin('__global__ void nothing() {}', 'sm_80').hex())"
+    with ThreadPoolExecutor(16) as pool:
+        images = set(pool.map(lambda _: python(code, GEMM_CACHE_DIR=tmp_path).stdout, range(16)))
+    assert len(images) == len(list(tmp_path.iterdir())) == 1

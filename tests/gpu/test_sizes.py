@@ -1,0 +1,78 @@
+"""Sizes past 32-bit offsets, past grid limits, and past the memory."""
+
+import pytest
+from kernels import every_kernel, full, multiply, torch
+from support import on_hopper
+
+import gemm
+
+pytestmark = pytest.mark.xdist_group("memory")
+SIDE = 46341  # its square passes 2^31
+
+
+@pytest.fixture(autouse=True)
+def room():
+    if torch.cuda.get_device_properties(0).total_memory < 36 << 30:
+        pytest.skip("needs 36 GiB of GPU memory")
+    yield
+    torch.cuda.empty_cache()
+
+
+def is_all(x, value):
+    return all(extreme == value for extreme in torch.aminmax(x))
+
+
+@every_kernel
+def test_arrays_past_two_to_the_31_elements(kernel):
+    big = full((SIDE, SIDE), "nan")
+    assert is_all(multiply(kernel, full((SIDE, 1)), full((1, SIDE)), out=big), 1)
+    big[-1, -1] = 2
+    options = {"split_k": 12} if "tensor" in kernel else {}
+    for result in (
+        multiply(kernel, big, full((SIDE, 2)), **options),
+        multiply(kernel, full((2, SIDE)), big, **options).T,
+    ):
+        assert is_all(result[:-1], SIDE)
+        assert is_all(result[-1], SIDE + 1)
+    far_apart = big.as_strided((2, 4, 4), (2**31 + 1, 4, 1))
+    far_apart[1] = 3
+    assert multiply(kernel, far_apart, far_apart)[:, 0, 0].tolist() == [4, 36]
+
+
+@on_hopper
+def test_a_workspace_past_two_to_the_31_elements():
+    assert gemm.plan(16384, 16384, 320, tile="tensor_128x128", split_k=10).workspace_size > 2**33
+    assert is_all(gemm.matmul(full((16384, 320)), full((320, 16384)), tile="tensor_128x128", split_k=10), 320)
+
+
+@every_kernel
+def test_grids_past_65535(kernel):
+    a = torch.arange(65537 * 4, device="cuda").remainder(97).float().view(-1, 2, 2)
+    assert multiply(kernel, a, a).equal((a[..., None] * a[:, None]).sum(2))
+    wide = 65535 * 128 + 1
+    assert is_all(multiply(kernel, full((2, 4)), full((4, wide)), c=full((2, wide))), 5)
+    assert is_all(multiply(kernel, full((wide, 4)), full((4, 2)), c=full((wide, 2))), 5)
+
+
+@on_hopper
+def test_a_leaner_kernel_runs_when_the_workspace_does_not_fit():
+    a, out = full((4096, 4096)), full((4096, 4096))
+    assert gemm.plan(4096, 4096, 4096).workspace_size > 64 << 20
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(
+        (torch.cuda.memory_reserved() + (32 << 20)) / torch.cuda.get_device_properties(0).total_memory
+    )
+    try:
+        gemm.matmul(a, a, out=out)
+        with pytest.raises(torch.cuda.OutOfMemoryError):
+            gemm.matmul(a, a)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert is_all(out, 4096)
+
+
+def test_a_result_that_cannot_fit_leaves_the_next_call_working():
+    column = full((2**20, 1)).cpu().numpy()
+    with pytest.raises(MemoryError):
+        gemm.matmul(column, column.T)
+    assert gemm.matmul(column.T, column) == 2**20

@@ -1,0 +1,166 @@
+"""Streams, graphs, threads and processes."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from cuda.bindings import driver
+from kernels import every_kernel, full, multiply, torch
+from support import optional, python
+
+import gemm
+from gemm.runtime.device import checked
+
+BUSY = 50_000_000  # clock cycles
+
+
+@every_kernel
+def test_work_waits_behind_its_stream(kernel):
+    a, side = full((300, 300), 0), torch.cuda.Stream()
+    multiply(kernel, a, a)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(BUSY)
+        a.fill_(2)
+        results = [multiply(kernel, a, a)]
+    results += [multiply(kernel, a, a, stream=stream) for stream in (side, side.cuda_stream)]
+    side.synchronize()
+    assert all((result == 1200).all() for result in results)
+
+
+@every_kernel
+def test_a_chain_of_products_sees_each_result(kernel):
+    x, shift = torch.arange(384.0, device="cuda").expand(384, 384), torch.eye(384, device="cuda").roll(1, 1)
+    result = x.contiguous()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(20):
+            result = multiply(kernel, result, shift)
+    graph.replay()
+    assert result.equal(x.roll(20, 1))
+
+
+@every_kernel
+def test_two_streams_share_no_scratch(kernel):
+    streams, inputs = [torch.cuda.Stream() for _ in range(2)], [full((200, 3000), value) for value in (1, 2)]
+    torch.cuda.synchronize()
+    results = [
+        [multiply(kernel, x, x.T, stream=stream) for x, stream in zip(inputs, streams, strict=True)] for _ in range(10)
+    ]
+    torch.cuda.synchronize()
+    assert all((first == 3000).all() and (second == 12000).all() for first, second in results)
+
+
+def test_the_host_never_waits():
+    a = full((2048, 2048))
+    gemm.matmul(a, a)
+    torch.cuda._sleep(20 * BUSY)
+    gemm.matmul(a, a)
+    assert not torch.cuda.current_stream().query()
+
+
+@pytest.mark.parametrize("framework", ["torch", "cupy"])
+def test_a_graph_keeps_its_workspace(framework):
+    xp = optional(framework)
+    ones = full if framework == "torch" else lambda shape: xp.ones(shape, "float32")
+    a, out, stream = ones((64, 20000)), ones((64, 64)), xp.cuda.Stream()
+    torch.cuda.synchronize()
+
+    def capture():
+        if framework == "torch":
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):
+                gemm.matmul(a, a.T, out=out, split_k=8)
+            return graph.replay
+        with stream:
+            stream.begin_capture()
+            gemm.matmul(a, a.T, out=out, split_k=8)
+            return stream.end_capture().launch
+
+    with ThreadPoolExecutor(1) as thread:
+        replay = thread.submit(capture).result()
+    gemm.matmul(ones((512, 20000)), ones((20000, 512)), split_k=8)
+    torch.cuda.empty_cache() if framework == "torch" else xp.get_default_memory_pool().free_all_blocks()
+    with stream:
+        bystanders = [ones((8 * 64 * 64,)) for _ in range(8)]
+    a *= 2
+    torch.cuda.synchronize()
+    replay()
+    torch.cuda.synchronize()
+    assert (out == 80000).all()
+    assert all((x == 1).all() for x in bystanders)
+
+
+def test_a_call_while_another_context_or_none_is_current():
+    a, outs = full((64, 64)), [full((64, 64), 0) for _ in range(2)]
+    plan = gemm.plan(64, 64, 64, split_k=1)
+
+    def run(out):
+        plan.run(a.data_ptr(), a.data_ptr(), out.data_ptr())
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(run, outs[0]).result()
+    torch.cuda._sleep(4 * BUSY)
+    a.fill_(2)
+    other = checked(driver.cuCtxCreate(None, 0, checked(driver.cuDeviceGet(0))))
+    try:
+        run(outs[1])
+        assert int(checked(driver.cuCtxGetCurrent())) == int(other)
+    finally:
+        driver.cuCtxDestroy(other)
+    assert [out.unique().item() for out in outs] == [64, 256]
+
+
+def test_the_very_first_call_may_be_captured(tmp_path):
+    code = """
+import gemm, torch
+a, graph = torch.ones(64, 64, device="cuda"), torch.cuda.CUDAGraph()
+b = a.clone()
+with torch.cuda.graph(graph):
+    out = gemm.matmul(a, b)
+a.fill_(2)
+graph.replay()
+print(out.unique().item())
+"""
+    assert float(python(code, GEMM_CACHE_DIR=tmp_path).stdout) == 128
+
+
+def test_eight_threads_on_a_cold_cache_in_a_forked_child(tmp_path):
+    code = """
+import gemm, os, numpy as np
+from concurrent.futures import ThreadPoolExecutor
+if os.fork():
+    os._exit(os.waitstatus_to_exitcode(os.wait()[1]))
+x = np.ones((64, 64), "f")
+print(*ThreadPoolExecutor(8).map(lambda i: gemm.matmul(x * i, x).mean(), range(8)))
+"""
+    assert python(code, GEMM_CACHE_DIR=tmp_path).stdout.split() == [str(64.0 * i) for i in range(8)]
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_ten_processes_give_the_same_bits_and_later_ones_compile_nothing(tmp_path):
+    code = """
+import gemm, hashlib, numpy as np
+x = np.random.default_rng(0).standard_normal((100, 20000), "f")
+print(hashlib.sha256(gemm.matmul(x, x.T)).hexdigest())
+"""
+    with ThreadPoolExecutor(9) as pool:
+        digests = set(pool.map(lambda _: python(code, GEMM_CACHE_DIR=tmp_path).stdout, range(9)))
+    no_compiler = "import gemm.runtime.nvrtc as nvrtc; del nvrtc.compile_source"
+    assert digests == {python(no_compiler + code, GEMM_CACHE_DIR=tmp_path).stdout}
+
+
+@every_kernel
+def test_a_kernel_finishes_on_a_few_sms(kernel):
+    from cuda.bindings.driver import CUdevResourceType
+
+    device = checked(driver.cuDeviceGet(0))
+    everything = checked(driver.cuDeviceGetDevResource(device, CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM))
+    status, groups, *_ = driver.cuDevSmResourceSplitByCount(1, everything, 0, 8)
+    checked((status,))
+    description = checked(driver.cuDevResourceGenerateDesc(groups[:1], 1))
+    few = checked(
+        driver.cuGreenCtxCreate(description, device, driver.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM)
+    )
+    stream = checked(driver.cuGreenCtxStreamCreate(few, driver.CUstream_flags.CU_STREAM_NON_BLOCKING, 0))
+    x = np.ones((2100, 600), "f")
+    assert (multiply(kernel, x, x.T, stream=int(stream)) == 600).all()

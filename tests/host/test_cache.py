@@ -1,0 +1,56 @@
+"""The disk cache, with a stand-in for the compiler."""
+
+import errno
+import os
+import shutil
+
+import pytest
+
+from gemm.runtime import cache, nvrtc
+
+
+@pytest.fixture
+def compiled(tmp_path, monkeypatch):
+    sources = []
+    monkeypatch.setenv("GEMM_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(
+        nvrtc, "compile_source", lambda source, _: sources.append(source) or nvrtc.Compiled(source.encode(), "", "")
+    )
+    return sources
+
+
+def test_each_source_and_target_compiles_once(compiled):
+    for source, target in [("x", "sm_80"), ("y", "sm_80"), ("x", "sm_86")] * 2:
+        assert cache.cubin(source, target) == source.encode()
+    assert compiled == ["x", "y", "x"]
+
+
+@pytest.mark.parametrize("length", [0, 10, 40])
+def test_a_truncated_entry_is_rebuilt(compiled, length):
+    cache.cubin("x" * 100, "sm_80")
+    os.truncate(*cache.folder().iterdir(), length)
+    assert cache.cubin("x" * 100, "sm_80") == cache.cubin("x" * 100, "sm_80") == b"x" * 100
+    assert len(compiled) == 2
+
+
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS])
+def test_a_cache_that_cannot_be_written_warns_once_and_leaves_no_scraps(compiled, monkeypatch, code):
+    def fail(_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.warns(RuntimeWarning, match="GEMM_CACHE_DIR") as caught:
+        assert [cache.cubin(source, "sm_80") for source in "xyx"] == [b"x", b"y", b"x"]
+    assert (len(caught), compiled, list(cache.folder().iterdir())) == (1, ["x", "y"], [])
+
+
+def test_headers_options_and_compiler_are_in_the_key(tmp_path, monkeypatch):
+    fingerprint = nvrtc.fingerprint.__wrapped__
+    seen = {fingerprint()}
+    monkeypatch.setattr(nvrtc, "KERNELS", shutil.copytree(nvrtc.KERNELS, tmp_path / "kernels"))
+    (nvrtc.KERNELS / "copy.cuh").write_text("changed")
+    seen.add(fingerprint())
+    monkeypatch.setattr(nvrtc, "OPTIONS", ())
+    seen.add(fingerprint())
+    monkeypatch.setattr("cuda.bindings.nvrtc.nvrtcVersion", lambda: (0, 99, 0))
+    assert len(seen | {fingerprint()}) == 4

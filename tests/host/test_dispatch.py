@@ -1,0 +1,99 @@
+import struct
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import H100
+
+import gemm
+from gemm import dispatch, launch
+from gemm.dispatch import Request
+from gemm.families import find_tile, tensor
+from gemm.hardware import typical_gpus
+from gemm.problem import round_up
+from gemm.shape import Shape
+
+sizes = st.integers(0, 22).flatmap(lambda bits: st.integers(2**bits // 2, 2**bits))
+
+
+@given(
+    sizes, sizes, sizes, st.sampled_from([1, 1, 3, 1000]), st.sampled_from(list(typical_gpus().values())), st.booleans()
+)
+def test_every_problem_gets_a_program_that_fits_the_gpu(m, n, k, batch, gpu, ieee):
+    if batch * (m * n + n * k + m * k) > 2**34:
+        m, n = m % 4096, n % 4096
+    problem = Shape(m, n, k, batch).storage.problem
+    config = dispatch.choose(problem, gpu, Request("ieee" if ieee else "float32")).config
+    assert config.precision in (("ieee",) if ieee or not gpu.is_hopper else ("ieee", "bf16x6", "float32"))
+    assert find_tile(str(config.tile)) == config.tile
+    for step in dispatch.program(problem, config, gpu).launches:
+        assert 0 < step.blocks < 2**31
+        assert step.shared_bytes <= gpu.shared_bytes
+
+
+@given(sizes, sizes, sizes, st.sampled_from(list(tensor.TILES)))
+def test_tensor_workspace_is_half_again_the_operands_plus_partial_sums(m, n, k, tile):
+    m, n = m % 20000, n % 20000
+    plan = gemm.plan(m, n, k, tile=tile, arch="sm_90")
+    operands = 4 * (round_up(m, 256) + round_up(n, 384)) * round_up(k, 64)
+    partials = 4 * plan.split_k * round_up(m, 4) * round_up(n, 4) * (plan.split_k > 1)
+    assert plan.workspace_size <= 1.5 * operands + partials + 1024
+
+
+@given(st.integers(1, 2**31 - 1), st.integers(0, 2**31 - 1))
+def test_division_by_multiplication_is_exact(divisor, number):
+    _, multiplier, shift = struct.unpack("3I", struct.pack("3I", *launch._divisor(divisor)))
+    for n in (number, number // divisor * divisor, max(number // divisor * divisor - 1, 0), 2**31 - 1):
+        assert n * multiplier >> shift == n // divisor
+
+
+def test_a_simt_tile_is_run_as_named():
+    for tile in gemm.tiles():
+        plan = gemm.plan(16, 16, 100_000, tile=str(tile), arch="sm_90")
+        assert (plan.tile, plan.split_k, plan.precision, plan.workspace_size) == (tile, 1, "ieee", 0)
+
+
+def test_the_table_starts_with_seventeen_two_stage_tiles():
+    assert len({tile for tile in gemm.tiles()[:17] if tile.stages == 2 and not tile.fault()}) == 17
+
+
+def test_large_products_use_tensor_cores_on_hopper_and_the_table_elsewhere():
+    assert gemm.plan(4096, 4096, 4096, arch="sm_90").precision == "float32"
+    assert gemm.plan(4096, 4096, 4096, arch="sm_80").tile in gemm.tiles()
+    with pytest.raises(ValueError, match="needs a Hopper GPU"):
+        gemm.plan(64, 64, 64, precision="bf16x6", arch="sm_89")
+
+
+def test_too_long_a_sum_at_one_level_is_refused():
+    assert gemm.plan(64, 64, 2**20, precision="bf16x6", arch="sm_90").split_k >= 256
+    with pytest.raises(ValueError, match="split_k=256"):
+        gemm.plan(64, 64, 2**20, precision="bf16x6", split_k=1, arch="sm_90")
+
+
+def test_a_thousand_heights_need_few_kernels():
+    assert len({gemm.plan(m, 1024, 1024, arch="sm_90").program.source for m in range(1, 1001, 3)}) <= 12
+
+
+def test_the_leanest_config_needs_no_workspace():
+    problem = Shape(4096, 4096, 4096).storage.problem
+    assert dispatch.program(problem, dispatch.leanest(problem, H100, Request()), H100).workspace_size == 0
+
+
+@pytest.mark.parametrize(
+    ("changes", "error", "words"),
+    [
+        ({"m": -1}, ValueError, "m must be"),
+        ({"k": 2.0}, TypeError, "k must be an integer"),
+        ({"n": 2**31}, ValueError, "n must be"),
+        ({"lda": 3}, ValueError, "lda must be from 4"),
+        ({"trans_a": "N"}, TypeError, "True or False"),
+        ({"batch": 2, "batch_strides": (0, 0, 0)}, ValueError, "overlaps itself"),
+        ({"batch_strides": (1, 2)}, ValueError, "batch_strides"),
+        ({"arch": "sm_60"}, ValueError, "sm_75"),
+        ({"device": 0}, ValueError, "not both"),
+        ({"m": 2**30, "n": 2**30}, ValueError, "spans over"),
+    ],
+)
+def test_bad_plans_are_refused(changes, error, words):
+    with pytest.raises(error, match=words):
+        gemm.plan(**{"m": 2, "n": 3, "k": 4, "arch": "sm_90"} | changes)

@@ -1,0 +1,59 @@
+"""What tests in several folders share."""
+
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gemm import reference
+from gemm.hardware import typical_gpu
+from gemm.runtime.device import device_count, get_device
+
+ROOT = Path(__file__).parent.parent
+H100 = typical_gpu("sm_90")
+ULP = 2.0**-24
+THOROUGH = bool(os.environ.get("GEMM_TEST_THOROUGH"))
+
+without_gpu = pytest.mark.skipif(bool(device_count()), reason="is about machines with no GPU")
+on_hopper = pytest.mark.skipif(not (device_count() and get_device().gpu.is_hopper), reason="needs a Hopper GPU")
+
+
+def optional(name):
+    """A module that the calling test file needs."""
+    return pytest.importorskip(name, reason=f"needs {name}")
+
+
+def has(name):
+    return find_spec(name) is not None
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
+
+
+def integers(*shape, seed=0, top=8):
+    return np.random.default_rng([seed, *shape]).integers(-top, top + 1, shape).astype(np.float32)
+
+
+def error_over_bound(result, a, b, c=None, alpha=1.0, beta=0.0):
+    """The worst element's error as a share of the contract's first point."""
+    bound = (
+        (a.shape[-1] + 4)
+        * ULP
+        * reference.product(abs(a), abs(b), None if c is None else abs(c), abs(alpha), abs(beta))
+    )
+    error = abs(result - reference.product(a, b, c, alpha, beta))
+    return np.max(error / (bound + 2.0**-149), initial=0.0)
+
+
+def python(code, *arguments, check=True, cwd=None, **environment):
+    """Runs code in a new process."""
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    environment = os.environ | {name: str(value) for name, value in environment.items()}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=cwd)
+    assert not (check and done.returncode), done.stderr
+    return done

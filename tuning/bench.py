@@ -1,0 +1,174 @@
+"""gemm.matmul beside cuBLAS, both called through PyTorch on the same tensors."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+
+import gemm
+from gemm.layout import Layout
+from gemm.runtime.device import get_device
+from gemm.tuning.rig import Rig
+from gemm.tuning.timing import Timer, copies_for, repeated
+from gemm.tuning.workloads import Case
+
+SIDE, DEPTHS = 512, tuple(4**i for i in range(3, 11))  # m and n, and each k, in the accuracy mode
+SUSTAINED_SECONDS = 2.0
+REST_PER_FLOP = 2e-13  # seconds of idling before a timing, so that neither side inherits the other's power throttling
+
+Row = dict[str, Any]
+Product = Callable[..., object]
+
+
+def _normal(*shape: int) -> torch.Tensor:
+    return torch.randn(shape, device="cuda")
+
+
+def _uniform(*shape: int) -> torch.Tensor:
+    return torch.rand(shape, device="cuda")
+
+
+def _heavy(*shape: int) -> torch.Tensor:
+    return _normal(*shape) / _normal(3, *shape).square().mean(0).sqrt()  # Student's t with 3 degrees of freedom
+
+
+def _sparse(*shape: int) -> torch.Tensor:
+    return _normal(*shape) * (_uniform(*shape) < 0.05)
+
+
+def _wide(*shape: int) -> torch.Tensor:
+    return _normal(*shape) * torch.exp2(40 * _uniform(*shape) - 20)
+
+
+DATA: dict[str, tuple[Callable[..., torch.Tensor], Callable[..., torch.Tensor]]] = {  # how a and b are drawn
+    "normal": (_normal, _normal),
+    "positive": (_uniform, _uniform),
+    "relu": (lambda *shape: _normal(*shape).relu(), _normal),
+    "softmax": (lambda *shape: (4 * _normal(*shape)).softmax(-1), _normal),
+    "heavy": (_heavy, _heavy),
+    "sparse": (_sparse, _sparse),
+    "wide": (_wide, _wide),
+}
+
+
+@contextmanager
+def tf32(allowed: bool) -> Iterator[None]:
+    settings = torch.backends.cuda.matmul
+    before, settings.fp32_precision = settings.fp32_precision, "tf32" if allowed else "ieee"
+    try:
+        yield
+    finally:
+        settings.fp32_precision = before
+
+
+@contextmanager
+def timing() -> Iterator[Timer]:
+    """A timer whose stream is PyTorch's current one, with TF32 off."""
+    with get_device(0) as device:
+        timer = Timer(device)
+        with torch.cuda.stream(torch.cuda.ExternalStream(timer.stream)), tf32(False):
+            yield timer
+
+
+def error_of(result: torch.Tensor, exact: torch.Tensor) -> float:
+    return float((result - exact).norm() / exact.norm())
+
+
+def compare(
+    cases: Sequence[Case], data: str = "normal", triton: bool = False, sustained: bool = False, packed: bool = False
+) -> Iterator[Row]:
+    """Microseconds and error of each side on each case."""
+    torch.manual_seed(0)
+    with timing() as timer:
+        for case in cases:
+            shape, flops = case.shape, case.shape.storage.problem.flops
+            size = sum(x.span[1] for x in shape.storage.stored.values())
+            sets = [_operands(case, data) for _ in range(copies_for(size))]
+            sides: dict[str, Product] = {
+                "cublas": torch.matmul,
+                "gemm": partial(gemm.matmul, precision=shape.precision),
+            }
+            if triton and case.group == "large" and shape.batch == 1:
+                from gemm.tuning.triton_peer import tf32x3
+
+                sides["triton"] = tf32x3
+            row: Row = {"class": case.group, "shape": str(shape), "offset": case.offset, "flops": flops}
+            exact = sets[0][0].double() @ sets[0][1].double()
+            for name, product in sides.items():
+                constant = gemm.pack if packed and name == "gemm" and shape.batch == 1 else lambda b: b
+                calls = [partial(product, a, constant(b), out=out) for a, b, out in sets]
+                sets[0][2].fill_(float("nan"))
+                calls[0]()
+                row[f"{name}_error"] = error_of(sets[0][2], exact)
+                time.sleep(flops * REST_PER_FLOP)
+                row[f"{name}_us"] = _sustained(calls) if sustained else timer.microseconds(repeated(calls, flops))
+            yield row | {"speedup": row["cublas_us"] / row["gemm_us"]}
+
+
+def summary(rows: Sequence[Row]) -> dict[str, Row]:
+    """The geometric mean and the worst speedup of each class and of all."""
+    groups = {
+        group: [row for row in rows if row["class"] == group]
+        for group in dict.fromkeys(row["class"] for row in rows)
+        if group
+    }
+    return {
+        group: {
+            "cases": len(members),
+            "speedup": statistics.geometric_mean(row["speedup"] for row in members),
+            "worst": min(row["speedup"] for row in members),
+        }
+        for group, members in (groups | {"all": list(rows)}).items()
+    }
+
+
+def accuracy(data: Sequence[str], precision: str) -> Iterator[Row]:
+    """Frobenius error against float64 as k grows, beside cuBLAS with and without TF32."""
+    torch.manual_seed(0)
+    for name in data:
+        for k in DEPTHS:
+            a, b = DATA[name][0](SIDE, k), DATA[name][1](k, SIDE)
+            exact = a.double() @ b.double()
+            row: Row = {"data": name, "k": k, "gemm": error_of(gemm.matmul(a, b, precision=precision), exact)}
+            for peer, allowed in (("cublas", False), ("tf32", True)):
+                with tf32(allowed):
+                    row[peer] = error_of(a @ b, exact)
+            yield row
+
+
+def cublas_on(rig: Rig) -> float:
+    """Microseconds of cuBLAS on the tuner's operands."""
+    with timing() as timer:
+        sets = [[torch.as_tensor(x, device="cuda").squeeze(0) for x in arrays] for arrays in rig.operands()]
+        calls = [partial(torch.matmul, a, b, out=out) for a, b, out in sets]
+        calls[0]()
+        return timer.microseconds(repeated(calls, rig.problem.flops))
+
+
+def _operands(case: Case, data: str) -> tuple[torch.Tensor, ...]:
+    def placed(layout: Layout | None, draw: Callable[..., torch.Tensor] | None) -> torch.Tensor:
+        assert layout is not None
+        layout = layout.without_repeated_matrices()
+        x = torch.empty(case.offset + layout.span[1] // 4, device="cuda").as_strided(
+            layout.shape, layout.strides, case.offset
+        )
+        return (x.copy_(draw(*x.shape)) if draw else x).squeeze(0)
+
+    signature = case.shape.storage.signature
+    return tuple(map(placed, (signature.a, signature.b, signature.out), (*DATA[data], None)))
+
+
+def _sustained(calls: Sequence[Callable[[], object]]) -> float:
+    """Microseconds a call over seconds of back-to-back calls, host time included."""
+    torch.cuda.synchronize()
+    start, count = time.perf_counter(), 0
+    while time.perf_counter() - start < SUSTAINED_SECONDS:
+        for call in [*calls] * 4:
+            call()
+            count += 1
+        torch.cuda.synchronize()
+    return 1e6 * (time.perf_counter() - start) / count

@@ -1,0 +1,61 @@
+"""Wall-clock time of calls whose cost is on the host: tiny products, and arrays in host memory."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import torch
+
+import gemm
+
+ROUNDS = 15
+
+
+def compare() -> Iterator[dict[str, Any]]:
+    a, b, out = (torch.randn(16, 16, device="cuda") for _ in range(3))
+    plan = gemm.plan(16, 16, 16)
+    yield _pair("gemm.matmul", lambda: gemm.matmul(a, b), "torch.mm", lambda: torch.mm(a, b))
+    yield _pair("gemm.matmul, out=", lambda: gemm.matmul(a, b, out=out), "torch.mm", lambda: torch.mm(a, b))
+    yield _pair(
+        "gemm.matmul, out=", lambda: gemm.matmul(a, b, out=out), "torch.mm, out=", lambda: torch.mm(a, b, out=out)
+    )
+    yield _pair("plan.run", lambda: plan.run(a, b, out), "torch.mm", lambda: torch.mm(a, b))
+    if find_spec("cupy"):
+        yield from _with_cupy()
+
+
+def _with_cupy() -> Iterator[dict[str, Any]]:
+    import cupy
+
+    x, y = cupy.ones((16, 16), "float32"), cupy.ones((16, 16), "float32")
+    yield _pair("gemm.matmul on CuPy", lambda: gemm.matmul(x, y), "cupy.matmul", lambda: cupy.matmul(x, y))
+
+    def host_arrays(size: int) -> dict[str, Any]:
+        p, q = np.random.default_rng(0).standard_normal((2, size, size), np.float32)
+        return _pair(
+            f"gemm.matmul on NumPy, {size}^3",
+            lambda: gemm.matmul(p, q),
+            "CuPy with both copies",
+            lambda: (cupy.asarray(p) @ cupy.asarray(q)).get(),
+            calls=max(2**18 // size**2, 1),
+        )
+
+    yield from map(host_arrays, (64, 512, 2048, 4096))
+
+
+def _pair(
+    name: str, ours: Callable[[], object], peer_name: str, peer: Callable[[], object], calls: int = 300
+) -> dict[str, Any]:
+    times: tuple[list[float], list[float]] = [], []
+    for _ in range(ROUNDS):
+        for call, samples in zip((ours, peer), times, strict=True):
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            for _ in range(calls):
+                call()
+            samples.append(1e6 * (time.perf_counter() - start) / calls)
+    mine, theirs = map(statistics.median, times)
+    return {"call": name, "us": mine, "peer": peer_name, "peer_us": theirs, "share": mine / theirs}

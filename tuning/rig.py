@@ -1,0 +1,96 @@
+"""Checks and times configs on operands of the tuner's own, so that the user's arrays are never touched."""
+
+from collections.abc import Callable
+from functools import partial
+from math import sqrt
+
+import numpy as np
+from cuda.bindings import driver
+
+from gemm import dispatch
+from gemm.arrays import DeviceArray
+from gemm.families import Config
+from gemm.layout import Layout
+from gemm.multiply import matmul
+from gemm.problem import round_up
+from gemm.runtime.device import Device, checked
+from gemm.runtime.launcher import Launcher
+from gemm.runtime.memory import Memory
+from gemm.storage import Storage
+from gemm.tuning.timing import Timer, copies_for, repeated
+
+PATTERN = 4_000_037  # random floats that repeat through the operands; a prime, so that no row or tile lines up with it
+CHECK_TILE = "small_1x32x1x128"
+_NAN = 0xFFFFFFFF
+
+
+class Rig:
+    """One problem at a time. The device's context must be current."""
+
+    def __init__(self, device: Device) -> None:
+        self.device, self.timer = device, Timer(device)
+        self._rng = np.random.default_rng(0)
+        self._host = self._pattern = self._rng.standard_normal(PATTERN, np.float32)
+        self._inputs = self._upload(self._host)
+        self._memory: dict[str, tuple[Memory, int]] = {}
+
+    def load(self, storage: Storage) -> None:
+        self.problem, signature = storage.problem, storage.signature
+        assert signature.a and signature.b
+        self._layouts = signature.a, signature.b, storage.out
+        a_size, b_size, self._out_size = (round_up(x.span[1] // 4, 64) for x in self._layouts)
+        copies = copies_for(4 * (a_size + b_size + self._out_size))
+        if (needed := copies * (a_size + b_size)) > self._host.size:
+            self._host = np.resize(self._pattern, needed + needed // 4)
+            self._inputs = self._upload(self._host)
+        first, out = self._inputs.pointer, self._reserve("out", 4 * copies * self._out_size)
+        starts = [4 * i * (a_size + b_size) for i in range(copies)]
+        self._sets = [
+            (first + at, first + at + 4 * a_size, out + 4 * i * self._out_size) for i, at in enumerate(starts)
+        ]
+
+        # Freivalds's test: out @ v against a @ (b @ v) in float64 sees any one wrong element, at the price of one pass.
+        a, b = (self._host_view(at, x) for at, x in ((0, signature.a), (a_size, signature.b)))
+        v = np.copysign(1, self._rng.standard_normal(b.shape[-1:], np.float32))
+        expected = np.einsum("bmk,bk->bm", a, np.einsum("bkn,n->bk", b, v, dtype=np.float64), dtype=np.float64)
+        self._v, self._expected = self._upload(v), self._upload(expected.astype(np.float32))
+
+    def operands(self) -> list[tuple[DeviceArray, ...]]:
+        """Each rotating set of a, b and out."""
+        return [tuple(map(self._view, pointers, self._layouts)) for pointers in self._sets]
+
+    def calls(self, config: Config) -> list[Callable[[], object]] | None:
+        """The config on each set of operands; None if its result on a poisoned output and workspace is wrong."""
+        program, stream = dispatch.program(self.problem, config, self.device.gpu), self.timer.stream
+        workspace = self._reserve("workspace", program.workspace_size)
+        run = Launcher(program, self.device).run
+        calls = [partial(run, a, b, 0, out, (), workspace, 1.0, 0.0, stream) for a, b, out in self._sets]
+        checked(driver.cuMemsetD32Async(self._sets[0][2], _NAN, self._out_size, stream))
+        checked(driver.cuMemsetD32Async(workspace, _NAN, program.workspace_size // 4, stream))
+        calls[0]()
+        return repeated(calls, self.problem.flops) if self._is_right() else None
+
+    def _is_right(self) -> bool:
+        p, multiply = self.problem, partial(matmul, tile=CHECK_TILE, stream=self.timer.stream)
+        miss = multiply(self._view(self._sets[0][2], self._layouts[2]), self._v, c=self._expected, beta=-1.0)
+        flat = self._view(miss.pointer, Layout.dense((miss.layout.size,)))
+        norm = sqrt(multiply(flat, flat).to_numpy())
+        return norm <= 2**-22 * (16 + sqrt(p.k) + sqrt(p.n)) * sqrt(p.flops)
+
+    def _view(self, pointer: int, layout: Layout) -> DeviceArray:
+        return DeviceArray(pointer, layout, "float32", self.device.index, self.timer.stream, None)
+
+    def _host_view(self, start: int, layout: Layout) -> np.ndarray:
+        return np.lib.stride_tricks.as_strided(
+            self._host[start:], layout.shape, [4 * stride for stride in layout.strides]
+        )
+
+    def _upload(self, x: np.ndarray) -> DeviceArray:
+        return DeviceArray.from_numpy(x, self.device, self.timer.stream)
+
+    def _reserve(self, name: str, size: int) -> int:
+        """Growing moves the memory, and so ends the calls made before."""
+        if name not in self._memory or self._memory[name][1] < size:
+            self._memory.pop(name, None)
+            self._memory[name] = Memory(size, self.device, self.timer.stream), size
+        return self._memory[name][0].pointer

@@ -1,0 +1,106 @@
+"""Which configs to try for one shape, and which of them wins."""
+
+import statistics
+import time
+from collections import Counter
+from typing import NamedTuple
+
+from gemm import dispatch, tuned
+from gemm.dispatch import Request
+from gemm.families import Config, tensor
+from gemm.hardware import Gpu
+from gemm.runtime import parallel
+from gemm.shape import Shape
+from gemm.tile import built_in, tiles
+from gemm.tuning.rig import Rig
+
+PRUNED_COUNT, PRUNED_PER_TILE, PRUNED_SLACK = 16, 3, 1.6
+FURTHER_SPLITS = (2, 3, 4, 8)
+MAX_WORKSPACE = 2 << 30  # unless the default needs more
+CLOSE, FINALISTS, FINAL_ROUNDS, LEAST_GAIN = 1.05, 4, 3, 0.01
+
+
+class Outcome(NamedTuple):
+    winner: Config
+    default: Config
+    times: dict[Config, float]  # microseconds, of every config that was right
+    complete: bool
+
+
+def configs_for(shape: Shape, gpu: Gpu, exhaustive: bool, request: Request | None = None) -> list[Config]:
+    """The untuned choice, then the rest by predicted time. The user's own tiles are never pruned."""
+    problem, request = shape.storage.problem, request or Request.of(shape.precision)
+    ranked = dispatch.ranked(problem, gpu, request)
+    found = [config for _, config in ranked]
+    further: tuple[object, ...] = tiles()[len(built_in()) :]
+    if exhaustive:
+        further = (*tiles(), *tensor.TILES.values(), *(config.tile for config in found))
+    else:
+        counts: Counter[object] = Counter()
+        found = []
+        for predicted, config in ranked:
+            counts[config.tile] += 1
+            if (
+                predicted <= PRUNED_SLACK * ranked[0][0]
+                and counts[config.tile] <= PRUNED_PER_TILE
+                and len(found) < PRUNED_COUNT
+            ):
+                found.append(config)
+    splits = [split for split in FURTHER_SPLITS if exhaustive and 32 * split <= problem.k]
+    for tile in dict.fromkeys(further) if request.tile is None else [request.tile]:
+        for split_k in [request.split_k] if request.split_k else [None, *splits]:
+            found += dispatch.valid_configs(problem, gpu, Request(request.precision, tile, split_k))
+    default, *rest = dict.fromkeys(found)
+    limit = max(MAX_WORKSPACE, dispatch.program(problem, default, gpu).workspace_size)
+    rest = [config for config in rest if dispatch.program(problem, config, gpu).workspace_size <= limit]
+    return [default, *sorted(rest, key=lambda config: dispatch.predict(problem, config, gpu))]
+
+
+def sources_for(shape: Shape, gpu: Gpu, configs: list[Config]) -> list[str]:
+    return [dispatch.program(shape.storage.problem, config, gpu).source for config in configs]
+
+
+def search(rig: Rig, shape: Shape, configs: list[Config], deadline: float = float("inf")) -> Outcome:
+    """The first config is the default. Past the deadline, on time.monotonic's clock, no further one is begun."""
+    gpu = rig.device.gpu
+    for _ in parallel.compile_all(parallel.missing(sources_for(shape, gpu, configs), gpu.target), gpu.target):
+        if time.monotonic() > deadline:
+            break
+    rig.load(shape.storage)
+
+    def timed(config: Config) -> float | None:
+        if calls := rig.calls(config):
+            return rig.timer.microseconds(calls)
+        tuned.skip(f"{config} on {shape}", "its result is wrong; please report this")
+        return None
+
+    times: dict[Config, float] = {}
+    complete = True
+    for config in configs:
+        if not (complete := not times or time.monotonic() < deadline):
+            break
+        if (microseconds := timed(config)) is not None:
+            times[config] = microseconds
+    if not times:
+        raise RuntimeError(f"no kernel gave a right result for {shape}")
+
+    default, best = next(iter(times)), min(times.values())
+    close = [config for config in sorted(times, key=times.__getitem__)[:FINALISTS] if times[config] <= CLOSE * best]
+    again: dict[Config, list[float]] = {config: [] for config in (default, *close)}
+    for _ in range(FINAL_ROUNDS if len(again) > 1 else 0):  # in turns, so that a drifting clock slows all alike
+        for config, samples in again.items():
+            samples.append(timed(config) or float("inf"))
+    times |= {config: statistics.median(samples) for config, samples in again.items() if samples}
+    return Outcome(winner_of(default, again), default, times, complete)
+
+
+def winner_of(default: Config, samples: dict[Config, list[float]]) -> Config:
+    """The fastest, if it beats the default by more than either's spread."""
+    if len(samples) == 1:
+        return default
+    medians = {config: statistics.median(times) for config, times in samples.items()}
+    fastest = min(medians, key=medians.__getitem__)
+    noise = max(
+        LEAST_GAIN * medians[default], *(max(samples[config]) - min(samples[config]) for config in (default, fastest))
+    )
+    return fastest if medians[default] - medians[fastest] > noise else default

@@ -1,0 +1,114 @@
+"""Shapes to tune and to time: from a file, built in, or drawn at random by class."""
+
+import os
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from math import exp, log
+from typing import NamedTuple
+
+from gemm import configs
+from gemm.dispatch import Request
+from gemm.errors import integer
+from gemm.problem import LAYOUTS, MAX_SIZE, round_up
+from gemm.shape import Shape
+from gemm.sheets import read_sheet, whole_number
+
+CLASSES = ("large", "medium", "skinny", "deep", "thin", "batched")
+MAX_FLOATS = 2**27  # in the three arrays of a drawn shape
+
+_NUMBERS = ("m", "n", "k", "batch", "lda", "ldb", "ldc")
+_ALIASES = {"batch_size": "batch", "batch_count": "batch", "batches": "batch", "transa": "trans_a", "transb": "trans_b"}
+_FLAGS = dict.fromkeys(("t", "true", "yes", "1"), "T") | dict.fromkeys(("n", "false", "no", "0"), "N")
+
+
+class Case(NamedTuple):
+    shape: Shape
+    group: str = ""
+    offset: int = 0  # elements from an aligned address to each array
+
+
+def read_cases(
+    path: str | os.PathLike[str], layouts: tuple[str, ...] = ("NN",), precision: str = "float32"
+) -> list[Case]:
+    """`layouts` and `precision` serve the rows that name none."""
+
+    def parse(cells: dict[str, str]) -> list[Case]:
+        row = {_ALIASES.get(name, name): cell for name, cell in cells.items()}
+        numbers = {name: whole_number(name, row[name]) for name in _NUMBERS if name in row}
+        words = {
+            "precision": Request.of(row.get("precision", precision).lower()).precision,
+            "shared": row.get("shared", "").lower(),
+        }
+        shapes = [Shape(**numbers, **words, layout=layout) for layout in _layouts(row) or layouts]  # type: ignore[arg-type]
+        if not all(shape.storage.problem.flops for shape in shapes):
+            raise ValueError("every size must be at least 1")
+        return [Case(shape, row.get("class", "").lower()) for shape in shapes]
+
+    return [case for cases in read_sheet(path, ("m", "n", "k"), parse) for case in cases]
+
+
+def _layouts(row: dict[str, str]) -> tuple[str, ...]:
+    if "layout" in row or not row.keys() & {"trans_a", "trans_b"}:
+        return (row["layout"].upper(),) if "layout" in row else ()
+    for name in ("trans_a", "trans_b"):
+        if row.setdefault(name, "n").lower() not in _FLAGS:
+            raise ValueError(f"{name} is {row[name][:40]!r}, not true or false")
+    return (_FLAGS[row["trans_a"].lower()] + _FLAGS[row["trans_b"].lower()],)
+
+
+def built_in(layouts: tuple[str, ...] = LAYOUTS, precision: str = "float32") -> list[Case]:
+    return read_cases(configs.FOLDER / "shapes.csv", layouts, precision)
+
+
+def named(words: Sequence[str], layouts: tuple[str, ...], precision: str, batch: int = 1) -> list[Case]:
+    """What a command line names: nothing for the built-in shapes, a file, or M N K."""
+    if len(words) == 3:
+        m, n, k = (
+            integer(name, whole_number(name, word), 1, MAX_SIZE) for name, word in zip("MNK", words, strict=True)
+        )
+        return [Case(Shape(m, n, k, integer("batch", batch, 1, MAX_SIZE), layout, precision)) for layout in layouts]
+    if len(words) > 1:
+        raise ValueError(f"give M N K, one shapes file or nothing, not {' '.join(words)!r}")
+    return read_cases(words[0], layouts, precision) if words else built_in(layouts, precision)
+
+
+def drawn(count: int, seed: int, precision: str = "float32") -> list[Case]:
+    """The classes in turn. Half have sizes rounded to multiples of 8 or 64, and a quarter are misaligned views."""
+    rng = random.Random(seed)
+    cases = []
+    for group in (CLASSES[i % len(CLASSES)] for i in range(count)):
+        batch, *sizes = _sizes(rng, group)
+        if rng.random() < 0.5:
+            sizes = [size if size < 8 else round_up(size, 8 if size < 256 else 64) for size in sizes]
+        m, n, k = sizes
+        shape = Shape(m, n, k, batch, rng.choice(LAYOUTS), precision)
+        if offset := rng.choice((1, 2, 3)) * (rng.random() < 0.25):
+            lda, ldb, ldc = (x.shape[-1] + offset for x in shape.storage.stored.values())
+            shape = replace(shape, lda=lda, ldb=ldb, ldc=ldc)
+        cases.append(Case(shape, group, offset))
+    return cases
+
+
+def _sizes(rng: random.Random, group: str) -> tuple[int, int, int, int]:
+    def between(low: int, high: int) -> int:
+        return round(exp(rng.uniform(log(low), log(high))))
+
+    while True:
+        batch = 1
+        if group == "large":
+            m, n, k = between(1024, 8192), between(1024, 8192), between(768, 8192)
+        elif group == "medium":
+            m, n, k = (between(96, 2048) for _ in range(3))
+        elif group == "skinny":
+            m, n, k = between(1, 256), between(256, 16384), between(1024, 16384)
+        elif group == "deep":
+            m, n, k = between(4, 768), between(4, 768), between(16384, 2**20)
+        elif group == "thin":
+            m, n, k = between(4096, 2**22), between(2, 8192), between(4, 128)
+        else:
+            side = between(2, 256)
+            m, n, k = (side if rng.random() < 0.5 else between(max(side // 3, 1), 3 * side) for _ in range(3))
+            batch = max(between(2**21, 2**26) // (m * k + k * n + m * n), 2)
+        if batch * (m * k + k * n + m * n) <= MAX_FLOATS:
+            return (batch, m, n, k) if rng.random() < 0.5 else (batch, n, m, k)
