@@ -36,6 +36,7 @@ class Call:
     def __init__(self, signature: Signature, device: Device, request: Request, lean: bool) -> None:
         self.device, self._device, self._request, self._lean = device.index, device, request, lean
         self._signature, self._dense, self._dtype = signature, signature.dense_out, signature.function.result
+        self.shape, self.result_bytes = self._dense.shape, self._dense.span[1]
         problem, self._outer_axes = problem_of(signature)
         self._find_overlap = Overlap(signature).find
         self._to_gather: list[str] = []
@@ -105,7 +106,7 @@ class Call:
 
     def _run_apart(self, run: _Run) -> None:
         """Writes to a temporary, because `out` overlaps an operand."""
-        _keep, apart = run.kind.scratch(run.like, self._dense.span[1], self.device, run.stream)
+        _keep, apart = run.kind.scratch(run.like, self.result_bytes, self.device, run.stream)
         self._variant(out=self._dense).run(*run._replace(out=apart))
         target = (self._signature.out or self._dense, run.out)
         copy((self._dense, apart), target, self._dtype, self._device, run.stream)

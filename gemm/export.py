@@ -8,7 +8,7 @@ from string import Template
 from gemm.files import write_atomically
 from gemm.function import ITEMSIZES
 from gemm.hardware import Gpu
-from gemm.launch import WORKSPACE_ALIGNMENT, Launch, Program, per_call
+from gemm.launch import HEAD, WORKSPACE_ALIGNMENT, Launch, Program, extras_struct
 from gemm.runtime import cache
 from gemm.storage import Storage
 
@@ -49,7 +49,7 @@ def export(folder: Path, name: str, program: Program, storage: Storage, gpu: Gpu
         "extra_words": "".join(words) or "0",
         "extra_checks": "".join(checks),
         "extra_slots": max(len(words), 1),
-        "head_bytes": per_call(program.function).size,
+        "head_bytes": HEAD.size + extras_struct(program.function).size,
         "fixed_bytes": max((len(launch.fixed) for launch in program.without_product), default=1),
         "workspace_size": program.workspace_size,
         "workspace_alignment": WORKSPACE_ALIGNMENT,

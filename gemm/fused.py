@@ -6,6 +6,7 @@ from typing import Any
 
 from gemm import memo
 from gemm.arrays import KINDS
+from gemm.execution import execute
 from gemm.fusion.traced import Traced
 from gemm.fusion.tracing import Value, scalar_type
 from gemm.job import Job
@@ -39,7 +40,7 @@ class Elementwise(Traced):
             raise TypeError("an elementwise function needs at least one array among its arguments")
         job = Job(given(out=out), self, arguments, stream=stream)
         refuse_gradients(job.arrays, "an elementwise function")
-        result, call = job.run()
+        result, call = execute(job)
         kind = KINDS[type(arguments[first])]
         if call and stream is None and (tests := tests_for(kind, (out,), arguments)):
             memo.remember(self._seen, key, memo.with_variant(variants, (*tests, first, kind, call)), 256)

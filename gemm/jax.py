@@ -13,6 +13,7 @@ from gemm.arrays import Kind
 from gemm.arrays.base import DLPACK_HOST
 from gemm.call import prepare
 from gemm.dispatch import Request
+from gemm.execution import execute
 from gemm.fusion.lowering import numpy_dtype
 from gemm.fusion.traced import Traced
 from gemm.fusion.tracing import scalar_type
@@ -151,7 +152,7 @@ def _callback(
     place, index = out.__dlpack_device__()
     if place in DLPACK_HOST:
         host = {name: np.asarray(x) for name, x in (operands | {"out": out}).items()}
-        options.job(host | {name: host[name].swapaxes(-1, -2) for name in options.transposed}).run()
+        execute(options.job(host | {name: host[name].swapaxes(-1, -2) for name in options.transposed}))
         return
     pointers = {name: _pointer(x) for name, x in (operands | {"out": out}).items()}
     call = prepare(signature, get_device(index), options.request)

@@ -14,12 +14,13 @@ MAX_WORK = 2**31 - 2**16
 FINISH_THREADS = 256
 HOT_FLOATS, HOT_READERS = 4096, 256  # an operand this small, with this many blocks, must come through L1
 
+HEAD = struct.Struct("<5Q2f")  # the first arguments: a, b, c, out, workspace, alpha, beta
 _REGIONS = ("partials", "planes", "maxima", "scales", "evidence")
 
 
-def per_call(function: Function) -> struct.Struct:
-    """The head of the arguments: a, b, c, out, workspace, alpha, beta and the function's extras."""
-    return struct.Struct(f"<5Q2f{len(function.extra_bytes)}Q" if function.extra_bytes else "<5Q2f8x")
+def extras_struct(function: Function) -> struct.Struct:
+    """What follows HEAD. The array has a slot even for a function with no extras."""
+    return struct.Struct(f"<{max(len(function.extra_bytes), 1)}Q")
 
 
 class Launch(NamedTuple):
@@ -28,7 +29,7 @@ class Launch(NamedTuple):
     threads: tuple[int, int]
     shared_bytes: int
     swapped: bool  # the kernel gets b as its a, and a as its b
-    fixed: bytes  # the arguments after those of `per_call`
+    fixed: bytes  # the arguments after HEAD and the extras
 
 
 @dataclass(frozen=True)

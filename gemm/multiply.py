@@ -6,6 +6,7 @@ from typing import Any
 from gemm import memo
 from gemm.arrays import KINDS, kind_of
 from gemm.dispatch import Request
+from gemm.execution import execute
 from gemm.fused import checked_epilogue
 from gemm.job import Job
 from gemm.operands import coefficients, given
@@ -87,7 +88,7 @@ def matmul(
     for name, x in job.arrays.items():
         if route := kind_of(x, name).route(x, job):
             return route(job)
-    result, call = job.run()
+    result, call = execute(job)
     kind = KINDS[type(a)]
     if call and key and not (stream is not None and variants) and (tests := tests_for(kind, (a, b, c, out), arguments)):
         memo.remember(_seen, key, memo.with_variant(variants, (*tests, kind, call)))

@@ -94,7 +94,7 @@ class Plan:
                 if (
                     extras is None
                     or current is None
-                    or scratch % WORKSPACE_ALIGNMENT
+                    or (scratch and scratch % WORKSPACE_ALIGNMENT)
                     or find_overlap(x, y, z, result, extras)
                 ):
                     continue

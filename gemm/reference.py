@@ -25,5 +25,13 @@ def unbroadcast(x: np.ndarray) -> np.ndarray:
     return x[(*(slice(None) if stride else slice(1) for stride in x.strides), ...)]
 
 
+def compact(x: np.ndarray) -> np.ndarray:
+    """The distinct elements in one block of memory: a view where they already are, else a copy in the same order."""
+    if x.flags.c_contiguous:
+        return x
+    x = unbroadcast(x)
+    return x if x.transpose(np.argsort(x.strides).tolist()).flags.f_contiguous else x.copy(order="K")
+
+
 def _widened(x: np.ndarray) -> np.ndarray:
     return np.broadcast_to(unbroadcast(x).astype(np.float64), x.shape)

@@ -44,14 +44,16 @@ class Overlap:
         s, self._out = signature, signature.out or signature.dense_out
         beside = {"c": s.c} | {s.extra_name(i): x for i, x in enumerate(s.extras)}
         self._inputs = {"a": s.a, "b": s.b} | beside
-        self._a, self._b, self._c = (nearness(x, self._out) if x else range(0) for x in (s.a, s.b, s.c))
+        near = [nearness(x, self._out) if x else range(0) for x in (s.a, s.b, s.c)]
+        self._bounds = tuple(bound for distances in near for bound in (distances.start, distances.stop))
         whole = self._out.broadcast_to(self._out.shape, "out")
         self._may_be_out = {name for name, x in beside.items() if x and x.broadcast_to(whole.shape, name) == whole}
 
     def find(self, a: int, b: int, c: int, out: int, extras: tuple[int, ...]) -> str | None:
         """The name of an operand that `out` overlaps. `c` and the extras may be `out` itself."""
-        near_c = c and c - out in self._c and (c != out or "c" not in self._may_be_out)
-        if a - out in self._a or b - out in self._b or near_c or extras:
+        a_low, a_high, b_low, b_high, c_low, c_high = self._bounds
+        near_c = c and c_low <= c - out < c_high and (c != out or "c" not in self._may_be_out)
+        if a_low <= a - out < a_high or b_low <= b - out < b_high or near_c or extras:
             for (name, layout), pointer in zip(self._inputs.items(), (a, b, c, *extras), strict=True):
                 in_place = pointer == out and name in self._may_be_out
                 if layout and not in_place and share_memory(layout, self._out, pointer - out):

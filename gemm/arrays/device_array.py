@@ -9,10 +9,10 @@ from cuda.bindings import driver
 from gemm.function import ITEMSIZES
 from gemm.fusion.lowering import numpy_dtype
 from gemm.layout import Layout
-from gemm.reference import unbroadcast
+from gemm.reference import compact
 from gemm.runtime import streams
 from gemm.runtime.device import Device, checked, get_device
-from gemm.runtime.memory import Memory
+from gemm.runtime.memory import Memory, download
 
 DLPACK_CUDA = 2
 
@@ -41,25 +41,17 @@ class DeviceArray:
     @classmethod
     def from_numpy(cls, x: np.ndarray, device: Device, stream: int) -> "DeviceArray":
         """A copy that keeps the order of the axes in memory, and keeps broadcast axes unexpanded."""
-        core = x if x.flags.c_contiguous else unbroadcast(x)
-        if not (core.flags.c_contiguous or core.flags.f_contiguous):
-            core = core.copy(order="K")
+        core = compact(x)
         array = cls.empty((core.size,), device, stream, x.dtype.name)
         with device:
             checked(driver.cuMemcpyHtoDAsync(array.pointer, core.ctypes.data, core.nbytes, stream))
         layout = Layout.of_bytes(core.shape, core.strides, x.itemsize, "array")
         return replace(array, layout=layout.broadcast_to(x.shape, "array"))
 
-    def to_numpy(self, out: np.ndarray | None = None) -> np.ndarray:
-        """Waits for this dense array and copies it to the host."""
-        direct = out is not None and out.flags.c_contiguous
-        result = out if out is not None and direct else np.empty(self.shape, numpy_dtype(self.dtype))
+    def to_numpy(self) -> np.ndarray:
+        """Waits for this array, which must be dense, and copies it to the host."""
         with get_device(self.device):
-            checked(driver.cuMemcpyDtoHAsync(result.ctypes.data, self.pointer, result.nbytes, self.stream or 0))
-            checked(driver.cuStreamSynchronize(self.stream or 0))
-        if out is not None and not direct:
-            out[...] = result
-        return result
+            return download(self.pointer, np.empty(self.shape, numpy_dtype(self.dtype)), self.stream or 0)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -9,12 +9,6 @@
 #include "planes.cuh"
 #include "ring.cuh"
 #include "tensor_store.cuh"
-#ifndef GEMM_AHEAD
-#define GEMM_AHEAD 1
-#endif
-#ifndef GEMM_SHFL
-#define GEMM_SHFL 1
-#endif
 
 namespace gemm {
 
@@ -56,7 +50,7 @@ class Tensor {
   static void multiply(const Arguments& args) {
     extern __shared__ __align__(128) char memory[];
     // After a shuffle the compiler keeps the address, and does not derive it from a slow special register at every step.
-    Shared& shared = GEMM_SHFL ? *static_cast<Shared*>(__cvta_shared_to_generic(__shfl_sync(~0u, cute::cast_smem_ptr_to_uint(memory), 0))) : *reinterpret_cast<Shared*>(memory);
+    Shared& shared = *static_cast<Shared*>(__cvta_shared_to_generic(__shfl_sync(~0u, cute::cast_smem_ptr_to_uint(memory), 0)));
     if (threadIdx.x == 0) {
       shared.raw_barriers.init(kRawThreads, kConsumerWarps + (kPacked ? 0 : 4));
       shared.plane_barriers.init(kPacked ? 1 : 4, kConsumerWarps);
@@ -150,43 +144,25 @@ class Tensor {
 
   template <class Format>
   void sum(const Work& work, unsigned offset, const float (&scales)[2], Totals& totals) {
-    float values[2][8];
-    if constexpr (GEMM_AHEAD && !kPacked && kPanel <= 96) {
-      Pieces<Format> even, odd;
-      int left = work.k_count;
-      auto step = [&](auto& now, auto& next) {
-        left -= Format::kDepth;
-        if (left > 0) take(offset, values);
-        add_panel<Format>(now, totals[0], [&] {
-          for (auto& row : values) for (float& value : row) cute::warpgroup_fence_operand(value);
-          if (GEMM_AHEAD == 2 || left > 0) split<Format>(values, scales, 0, next); });
-        return left > 0;
-      };
-      take(offset, values), split<Format>(values, scales, 0, even);
-      while (step(even, odd) && step(odd, even)) {}
-    } else
     for (int k = 0; k < work.k_count; k += Format::kDepth) {
       Pieces<Format> pieces;
 #pragma unroll
-      for (int part = 0; part < Format::kDepth; part += kRawDepth) take(offset, values), split<Format>(values, scales, part, pieces);
+      for (int part = 0; part < Format::kDepth; part += kRawDepth) split<Format>(offset, scales, part, pieces);
 #pragma unroll
       for (int panel = 0; panel < kPanels; ++panel)
-        if (has_panel(work, panel)) add_panel<Format>(pieces, totals[panel], [] {});
+        if (has_panel(work, panel)) add_panel<Format>(pieces, totals[panel]);
     }
   }
 
-  // Takes the thread's 8 values of each of its two rows from the next raw tile.
-  void take(unsigned offset, float (&values)[2][8]) {
+  // Takes 8 values of each of the thread's two rows from the next raw tile, as the pieces from `k` on.
+  template <class Format>
+  void split(unsigned offset, const float (&scales)[2], int k, Pieces<Format>& pieces) {
+    float values[2][8];
     raw_.await_full();
 #pragma unroll
     for (int half = 0; half < 2; ++half) A::template read<8>(shared_.raw[raw_.stage], offset, 8 * half, 0, values[half]);
     raw_.release();
     raw_.advance();
-  }
-
-  // Turns them into the pieces from `k` on.
-  template <class Format>
-  static void split(float (&values)[2][8], const float (&scales)[2], int k, Pieces<Format>& pieces) {
 #pragma unroll
     for (int i = 0; i < 8; ++i) {  // wgmma's order: a pair of the upper row, the same of the lower, the next pair
       float* pair = values[i % 2] + i / 2 * 2;
@@ -203,8 +179,8 @@ class Tensor {
 
   // Multiplies by the next panel in the ring. The tensor core truncates as it adds, so it starts from zero and takes
   // the smallest products first; the CUDA cores keep the totals.
-  template <class Format, class Meanwhile>
-  void add_panel(const Pieces<Format>& a, float (&totals)[kPanel / 2], Meanwhile meanwhile) {
+  template <class Format>
+  void add_panel(const Pieces<Format>& a, float (&totals)[kPanel / 2]) {
     using Mma = cute::conditional_t<Format::kPlanes == 2, typename Config::MmaF16, typename Config::MmaBf16>;
     // An unswizzled descriptor, in units of 16 bytes: 8 x 8 blocks lie kPanel apart along k and 8 apart along n.
     uint64_t b = (cute::cast_smem_ptr_to_uint(shared_.planes[planes_.stage]) & 0x3FFFF) >> 4 | uint64_t(kPanel) << 16 | uint64_t(8) << 32;
@@ -220,7 +196,6 @@ class Tensor {
         for (int k = 0; k < Format::kDepth; k += 16, add = true)
           issue<Mma>(a[plane][k / 16], b + ((order - plane) * Format::kDepth + k) / 8 * kPanel, sums, add, cute::make_int_sequence<kPanel / 2>());
     cute::warpgroup_commit_batch();
-    meanwhile();
     cute::warpgroup_wait<0>();
 #pragma unroll
     for (float& sum : sums) cute::warpgroup_fence_operand(sum);

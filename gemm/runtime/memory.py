@@ -1,9 +1,11 @@
 """Stream-ordered device memory, for arrays whose framework has no allocator that we can call."""
 
-import weakref
+import sys
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import numpy as np
 from cuda.bindings import driver
 
 from gemm.runtime.device import Device, checked, outside_capture
@@ -14,17 +16,24 @@ KEPT_BYTES = 512 << 20  # freed memory that the pool keeps for the next call
 class Memory:
     """Usable on `stream` at once. Dropping it frees it behind the work on `last_stream`, by default the same."""
 
+    pointer = 0
+
     def __init__(self, size: int, device: Device, stream: int, last_stream: int | None = None) -> None:
+        self._device, self._last_stream = device, stream if last_stream is None else last_stream
         with device:
             self.pointer = int(checked(driver.cuMemAllocFromPoolAsync(max(size, 4), _pool(device), stream)))
-        weakref.finalize(
-            self, _free, self.pointer, device, stream if last_stream is None else last_stream
-        ).atexit = False
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if self.pointer and not is_finalizing():
+            with self._device, outside_capture():
+                checked(driver.cuMemFreeAsync(self.pointer, self._last_stream))
 
 
-def _free(pointer: int, device: Device, stream: int) -> None:
-    with device, outside_capture():
-        checked(driver.cuMemFreeAsync(pointer, stream))
+def download(pointer: int, out: np.ndarray, stream: int) -> np.ndarray:
+    """Fills a contiguous host array once the stream gets there, and waits. A context must be current."""
+    checked(driver.cuMemcpyDtoHAsync(out.ctypes.data, pointer, out.nbytes, stream))
+    checked(driver.cuStreamSynchronize(stream))
+    return out
 
 
 @cache

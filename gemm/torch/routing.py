@@ -13,6 +13,7 @@ from gemm import memo
 from gemm.arrays.torch import KIND, current_stream, same_metadata
 from gemm.call import Call, prepare
 from gemm.job import Job
+from gemm.operands import FLOAT32_MAX
 from gemm.runtime.device import get_device
 from gemm.tile import Tile
 
@@ -20,8 +21,7 @@ from gemm.tile import Tile
 LAUNCH_TIME, FALLBACK_TIME = 4.0, 16.0
 
 _RANKS = {"mm": 2, "addmm": 2, "bmm": 3, "baddbmm": 3}
-_REAL = frozenset((int, float))
-_settings = torch.backends.cuda.matmul
+_seen = {name + suffix: memo.shared() for name in _RANKS for suffix in ("", ".out")}
 _library: torch.library.Library | None = None
 _lock = threading.Lock()
 
@@ -34,10 +34,9 @@ def enable() -> None:
             get_device()
             warnings.simplefilter("ignore")  # PyTorch warns of every kernel that is replaced
             library = torch.library.Library("aten", "IMPL")
-            for name, rank in _RANKS.items():
-                for overload in (name, f"{name}.out"):
-                    original = torch.library.get_kernel(f"aten::{overload}", "CUDA")
-                    library.impl(overload, _kernel(original.call_boxed, rank), "CUDA", with_keyset=True)
+            for overload, seen in _seen.items():
+                original = torch.library.get_kernel(f"aten::{overload}", "CUDA").call_boxed
+                library.impl(overload, _kernel(original, _RANKS[overload.removesuffix(".out")], seen), "CUDA")
             _library = library
 
 
@@ -65,14 +64,18 @@ def enabled() -> Iterator[None]:
         (enable if before else disable)()
 
 
-def _kernel(fallback: Callable[..., Tensor], rank: int) -> Callable[..., Tensor]:
-    seen, at = memo.shared(), Tensor.data_ptr
+def _kernel(original: Callable[..., Tensor], rank: int, seen: dict[Any, Any]) -> Callable[..., Tensor]:
+    at, float32, precision = Tensor.data_ptr, torch.float32, torch._C._get_fp32_precision_getter
+    keys = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
 
-    def kernel(keys: Any, *tensors: Tensor, **options: Any) -> Any:
+    def kernel(*tensors: Tensor, **options: Any) -> Any:
         a, b, c = tensors[-2], tensors[-1], tensors[0] if len(tensors) == 3 else None
-        out, alpha, beta = options.get("out"), options.get("alpha", 1), options.get("beta", (c is not None and 1) or 0)
-        if a.dtype is not torch.float32 or _settings.fp32_precision == "tf32" or not {type(alpha), type(beta)} <= _REAL:
-            return fallback(keys, *tensors, **options)
+        out, alpha, beta, usual = None, 1.0, 0.0 if c is None else 1.0, a.dtype is float32
+        if options:
+            out, alpha, beta = options.get("out"), options.get("alpha", alpha), options.get("beta", beta)
+            usual = usual and all(type(x) in (int, float) and abs(x) <= FLOAT32_MAX for x in (alpha, beta))
+        if not usual or precision("cuda", "matmul") == "tf32":
+            return original(keys, *tensors, **options)
         key = (a.shape, b.shape)
         variants = seen.get(key, ())
         for is_a, is_b, is_c, is_out, call in variants:  # noqa: B007
@@ -83,10 +86,12 @@ def _kernel(fallback: Callable[..., Tensor], rank: int) -> Callable[..., Tensor]
             tests = (None if x is None else same_metadata(x) for x in (a, b, c, out))
             memo.remember(seen, key, memo.with_variant(variants, (*tests, call)))
         if call is None:
-            return fallback(keys, *tensors, **options)
-        pointers = at(a), at(b), 0 if c is None else at(c), None if out is None else at(out)
-        result = call.run(KIND, a, *pointers, (), alpha, beta, current_stream(call.device))
-        return result if out is None else out
+            return original(keys, *tensors, **options)
+        addend, stream = 0 if c is None else at(c), current_stream(call.device)
+        if out is None:
+            return call.run(KIND, a, at(a), at(b), addend, None, (), alpha, beta, stream)
+        call.run(KIND, a, at(a), at(b), addend, at(out), (), alpha, beta, stream)
+        return out
 
     return kernel
 
