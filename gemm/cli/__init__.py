@@ -17,13 +17,17 @@ class _Parser(argparse.ArgumentParser):
         self.exit(BAD_INPUT, f"{self.prog}: {message}\n")
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    parser = _Parser(prog="gemm", description=gemm.__doc__)
-    parser.add_argument("--version", action="version", version=gemm.__version__)
-    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(prog="gemm", description=gemm.__doc__)
+    top.add_argument("--version", action="version", version=gemm.__version__)
+    commands = top.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for module in (run, kernels, bench, tune):
         module.add_commands(commands)
-    options = parser.parse_args(arguments)
+    return top
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = parser().parse_args(arguments)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"gemm: {message}", file=sys.stderr)

@@ -1,0 +1,41 @@
+"""Each kernel family at ragged sizes, on allocations that end with their arrays. For compute-sanitizer."""
+
+import numpy as np
+from cuda.bindings import driver
+
+import gemm
+from gemm.runtime.device import checked, get_device
+from gemm.runtime.memory import download
+
+BATCH = 2
+KERNELS = [
+    {"tile": "64x64x8_32x64x8_2"},
+    {"tile": "128x128x8_32x64x8_4", "split_k": 3},
+    {"tile": "small_8x16x16x16", "split_k": 1},
+    {"tile": "small_1x16x16x128", "split_k": 2},
+    {"tile": "tensor_128x128", "split_k": 1},
+    {"tile": "tensor_128x16_swapped", "split_k": 3},
+    {"tile": "tensor_128x192_packed_swapped", "precision": "bf16x6", "split_k": 1},
+    {"tile": "tensor_128x256_packed", "precision": "f16x3", "split_k": 1},
+]
+
+
+def upload(x):
+    pointer = int(checked(driver.cuMemAlloc(max(x.nbytes, 1))))
+    checked(driver.cuMemcpyHtoD(pointer, x.ctypes.data, x.nbytes))
+    return pointer
+
+
+with get_device():
+    for options in KERNELS:
+        for m, n, k, transposed in ((131, 69, 261, False), (132, 68, 260, True)):
+            plan = gemm.plan(m, n, k, trans_a=transposed, trans_b=transposed, batch=BATCH, **options)
+            a, b, out = (np.ones(BATCH * size, np.float32) for size in (m * k, k * n, m * n))
+            a[-1] = np.inf
+            pointers = [upload(x) for x in (a, b, out)]
+            plan.run(*pointers, c=pointers[2], workspace=upload(np.empty(plan.workspace_size, np.uint8)))
+            download(pointers[2], out, 0)
+            assert (out[:-n] == k + 1).all()
+            assert np.isinf(out[-n:]).all()
+    gemm.elementwise(lambda x, y: x + y)(np.ones((3, 1029), np.float32), np.ones(1029, np.float32))
+print("done")
