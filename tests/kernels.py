@@ -23,6 +23,7 @@ TENSOR_CORES = {
     "bf16x6": {"precision": "bf16x6"},
     "tensor": {"tile": "tensor_128x128"},
     "tensor swapped split": {"tile": "tensor_128x16_swapped", "split_k": 3},
+    "tensor short": {"tile": "tensor_64x64"},
     "tensor packed": {"tile": "tensor_128x192_packed_swapped", "precision": "bf16x6"},
     "guarded": {"tile": "tensor_128x256_packed"},
 }

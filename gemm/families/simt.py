@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from gemm.cost import Cost, finishing, operand_floats, transfer
+from gemm.cost import Cost, finishing, is_ragged, operand_floats, transfer
 from gemm.families.base import Config, filling_splits
 from gemm.hardware import Gpu
 from gemm.launch import Builder, Program, Schedule, entry_point, row_major, slice_length
@@ -71,6 +71,8 @@ def cost(problem: Problem, config: Config, gpu: Gpu) -> Cost:
         "memory": {
             "simt reads": transfer(sum(operand_floats(p)), gpu),
             "simt writes": transfer(p.outputs * schedule.slices, gpu),
+            "simt ragged writes": transfer(p.outputs * schedule.slices, gpu) * 3 * is_ragged(p.out, p.m, p.n),
+            "simt ragged reads": transfer(sum(operand_floats(p)), gpu) * is_ragged(p.a, p.m, p.k) / 4,
         },
     }
 

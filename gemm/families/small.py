@@ -13,8 +13,6 @@ from gemm.problem import Problem, Strides, ceil_div, power_of_two_from
 ANY_STRIDES = True
 THREADS = 128
 STAGES = 3
-RESIDENT = 6  # blocks an SM, as far as registers go
-MAX_SUMS = 16 * THREADS
 MAX_STAGE_FLOATS = 6144
 SHORT = 32  # a side up to this long is covered by one tile
 SMALL_PRODUCT = 2**27  # flops up to which the family is considered for any shape
@@ -36,13 +34,17 @@ class SmallTile:
     @property
     def is_valid(self) -> bool:
         powers = all(size == power_of_two_from(size) for size in (self.group, self.m, self.n, self.k))
-        fits = self.sums <= MAX_SUMS and self.group * (self.m + self.n) * self.k <= MAX_STAGE_FLOATS
+        fits = (
+            self.group <= _most_matrices(self.m, self.n) and self.group * (self.m + self.n) * self.k <= MAX_STAGE_FLOATS
+        )
         return powers and fits and self.k >= 4 and self.sums * self.k >= 4 * THREADS
 
     @cached_property
     def share(self) -> tuple[int, int]:
-        """The rows and columns of one thread's sums: fewer than 4 x 4 where sharing k would leave it under 16."""
+        """The rows and columns of one thread's sums: 4 x 4 if the block can, but fewer to leave it 16 of k."""
         rows, cols = min(self.m, 4), min(self.n, 4)
+        if self.sums > THREADS * rows * cols:
+            return 8, cols
         while rows * cols > 1 and self.sums * max(self.k // 16, 1) < THREADS * rows * cols:
             rows, cols = (rows // 2, cols) if rows >= cols else (rows, cols // 2)
         return rows, cols
@@ -52,8 +54,18 @@ class SmallTile:
         """Threads that share k."""
         return THREADS * self.share[0] * self.share[1] // self.sums
 
+    @property
+    def resident(self) -> int:
+        """Blocks an SM, as far as registers go."""
+        return 4 if self.share[0] == 8 else 6
+
     def __str__(self) -> str:
         return f"small_{self.group}x{self.m}x{self.n}x{self.k}"
+
+
+def _most_matrices(m: int, n: int) -> int:
+    """That a block can hold, at 4 x 4 sums a thread, or 8 x 4 in a matrix of 32 x 32 or more."""
+    return THREADS * (8 if min(m, n) >= 32 else min(m, 4)) * min(n, 4) // (m * n)
 
 
 def parse(name: str) -> SmallTile | None:
@@ -76,9 +88,12 @@ def tiles_for(problem: Problem, gpu: Gpu) -> list[SmallTile]:
 @cache
 def _tiles(batch: int, m: int, n: int, k: int) -> list[SmallTile]:
     def sides(size: int, other: int) -> set[int]:
-        return {min(size, side) for side in ((16, 32, 64) if other > SHORT else (8, 32, 128, 512))} - (
-            {8} if 8 < size <= SHORT and other <= SHORT else set()
+        if size <= SHORT and other <= SHORT:
+            return {size}
+        choices = (
+            (16, 32, 64, 128) if other > SHORT else (8, 16, 32, 64, 128, 512) if other > 2 else (2, 8, 32, 128, 512)
         )
+        return {min(size, side) for side in choices}
 
     found = []
     for rows in sorted(sides(m, n)):
@@ -86,7 +101,7 @@ def _tiles(batch: int, m: int, n: int, k: int) -> list[SmallTile]:
             for floats in (MAX_STAGE_FLOATS, MAX_STAGE_FLOATS // 2):
                 room = power_of_two_from(floats // (rows + cols) + 1) // 2
                 depth = min(max(k, 4), room)
-                group = max(min(batch, room // depth, MAX_SUMS // (rows * cols)), 1)
+                group = max(min(batch, room // depth, _most_matrices(rows, cols)), 1)
                 tile = SmallTile(group, rows, cols, max(depth, 4 * THREADS // (group * rows * cols)))
                 if tile.is_valid and tile not in found:
                     found.append(tile)
@@ -109,7 +124,7 @@ def cost(problem: Problem, config: Config, gpu: Gpu) -> Cost:
     tile, schedule = config.tile, _schedule(problem, config)
     p, steps, cycle = schedule.problem, schedule.slice_length // tile.k, 1 / gpu.megahertz
     per_sm = ceil_div(schedule.units, gpu.sms)
-    rounds = ceil_div(per_sm, min(gpu.shared_bytes // (_shared_bytes(schedule, tile) + 1024), RESIDENT))
+    rounds = ceil_div(per_sm, min(gpu.shared_bytes // (_shared_bytes(schedule, tile) + 1024), tile.resident))
     rows, cols = tile.share
     copies = {False: 0.0, True: 0.0}
     scattered = 0.0  # floats that are read in runs too short for the memory
@@ -127,6 +142,7 @@ def cost(problem: Problem, config: Config, gpu: Gpu) -> Cost:
         "lane sums": rows * cols * 4 * (tile.lanes > 1),
         "stores": tile.sums / THREADS * (10 if is_ragged(p.out, p.m, p.n) else 4),
         "block": 200,
+        "narrow shares": steps * tile.sums * tile.k / THREADS * (rows * cols < 16) / 2,
     }
     return {
         "serial": {"small launch": 1.5, **finishing(schedule, gpu)},
@@ -141,6 +157,7 @@ def cost(problem: Problem, config: Config, gpu: Gpu) -> Cost:
             "small short runs": transfer(scattered, gpu),
             "small rereads": transfer(schedule.units * steps * sum(copies.values()), gpu) / 8,
             "small writes": transfer(p.outputs * schedule.slices, gpu),
+            "small ragged writes": transfer(p.outputs * is_ragged(p.out, p.m, p.n), gpu) / 4,
             "small short writes": transfer(p.outputs * 8 / tile.n if tile.n < p.n else 0, gpu),
         },
     }
@@ -152,7 +169,7 @@ def program(problem: Problem, config: Config, gpu: Gpu) -> Program:
     orders = (str(_along_k(*operand)).lower() for operand in ((p.a, tile.m), (p.b, tile.n)))
     parameters = (tile.group, tile.m, tile.n, tile.k, *tile.share, *orders, THREADS, STAGES, _stage_bytes(p, tile))
     source = f'#include "small.cuh"\nusing Kernel = gemm::Small<{", ".join(map(str, parameters))}>;\n'
-    source += entry_point("multiply", "Kernel::multiply", THREADS, resident=RESIDENT)
+    source += entry_point("multiply", "Kernel::multiply", THREADS, tile.resident)
     builder = Builder(problem, schedule.slices)
     multiply = builder.launch("multiply", schedule, row_major(problem)[1], THREADS, _shared_bytes(schedule, tile))
     return builder.program(source, [multiply])

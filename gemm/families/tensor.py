@@ -11,19 +11,19 @@ from gemm.launch import Builder, Launch, Program, Schedule, entry_point, prelude
 from gemm.problem import Problem, ceil_div, power_of_two_from, round_up
 
 ANY_STRIDES = True
-ROWS = 128
 RAW_DEPTH = 32
 PACK_DEPTH = 64
 GUARD_SAMPLE = 256  # the k that the guard looks at, and so the least at which it applies
-SURVEY_SPAN = 128
+SURVEY_ROWS = SURVEY_SPAN = 128
 TALLY_ROWS = 32
 HELPER_THREADS = 128
 
 
 @dataclass(frozen=True)
 class TensorTile:
-    """128 rows of one operand, streamed as float32, against `width` rows of the other."""
+    """`rows` of one operand, streamed as float32, against `width` rows of the other."""
 
+    rows: int
     width: int
     packed: bool = False  # the other operand is split by a launch of its own
     swapped: bool = False  # b is the streamed operand
@@ -36,17 +36,23 @@ class TensorTile:
     def panel(self) -> int:
         return self.width // self.panels
 
+    @property
+    def resident(self) -> int:
+        """Blocks an SM. Two short ones hide each other's waits."""
+        return 128 // self.rows
+
     def __str__(self) -> str:
         flags = "".join(f"_{flag}" for flag in ("packed", "swapped") if getattr(self, flag))
-        return f"tensor_{ROWS}x{self.width}{flags}"
+        return f"tensor_{self.rows}x{self.width}{flags}"
 
 
 _SHAPES = (
-    *(TensorTile(width) for width in (8, 16, 32, 64, 96, 128)),
-    *(TensorTile(width, packed=True) for width in (64, 128, 192, 256)),
+    *(TensorTile(64, width) for width in (16, 32, 64)),
+    *(TensorTile(128, width) for width in (8, 16, 32, 64, 96, 128)),
+    *(TensorTile(128, width, packed=True) for width in (64, 128, 192, 256)),
 )
 TILES = {str(tile): tile for shape in _SHAPES for tile in (shape, replace(shape, swapped=True))}
-_READY = Config(TensorTile(256, packed=True), 1, "float32")  # how gemm.pack prepares an operand
+_READY = Config(TensorTile(128, 256, packed=True), 1, "float32")  # how gemm.pack prepares an operand
 
 
 def parse(name: str) -> TensorTile | None:
@@ -62,16 +68,16 @@ def precisions(tile: TensorTile, gpu: Gpu) -> tuple[str, ...]:
 def tiles_for(problem: Problem, gpu: Gpu) -> list[TensorTile]:
     def suits(tile: TensorTile) -> bool:
         rows, cols = (problem.n, problem.m) if tile.swapped else (problem.m, problem.n)
-        if rows < min(cols, ROWS):
+        if rows < min(cols, 128) or (rows <= tile.rows // 2 and tile.rows > 64 and not tile.packed):
             return False
-        narrowest = min(cols, 16 if problem.outputs < 2**19 else 64)
-        return narrowest <= tile.width < 2 * max(cols, 64 if tile.packed else 8)
+        narrowest = min(cols, 16 if problem.outputs < 2**19 else 32 if cols < 256 else 64)
+        return narrowest <= tile.width < 2 * max(cols, 64 if tile.packed else 8 * tile.resident + 1)
 
     return [tile for tile in TILES.values() if suits(tile)]
 
 
 def splits(problem: Problem, tile: TensorTile, precision: str, gpu: Gpu) -> list[int]:
-    count, slots = _schedule(problem, Config(tile, 1, precision)).tiles, gpu.sms
+    count, slots = _schedule(problem, Config(tile, 1, precision)).tiles, gpu.sms * tile.resident
     least = max(ceil_div(problem.k, _longest_slice(problem, precision)), 1)
     rounds = ceil_div(count * least, slots)
     wanted = (slots // 2, *(slots * (rounds + more) for more in range(3 if rounds < 4 else 0)))
@@ -91,43 +97,59 @@ def fault(problem: Problem, config: Config, gpu: Gpu) -> str | None:
 
 def cost(problem: Problem, config: Config, gpu: Gpu) -> Cost:
     tile, schedule = config.tile, _schedule(problem, config)
-    p, cycle, f16 = schedule.problem, 1 / gpu.megahertz, config.precision != "bf16x6"
-    slots = gpu.sms
-    rounds, steps = ceil_div(schedule.units, slots), min(schedule.slice_length, round_up(p.k, RAW_DEPTH)) / RAW_DEPTH
-    kind = f"tensor {str(replace(tile, swapped=False)).removeprefix('tensor_')} {'f16' if f16 else 'bf16'}"
-    mma = tile.width * (6 if f16 else 12) * cycle
+    p, f16 = schedule.problem, config.precision != "bf16x6"
+    pieces, steps = "f16" if f16 else "bf16", ceil_div(min(schedule.slice_length, p.k), RAW_DEPTH)
     a_floats, b_floats = operand_floats(p)
     ragged_a, ragged_b = is_ragged(p.a, p.m, p.k), is_ragged(p.b, p.n, p.k) and not tile.packed
-    stores = rounds * min(tile.width, p.n) * 12 * cycle
-    serial = {"tensor launch": 3.0, **finishing(schedule, gpu)}
+    ragged_out, across = is_ragged(p.out, p.m, p.n), ceil_div(p.n, tile.width)
+
+    serial = {f"tensor {tile.rows} launch": 3.0, **finishing(schedule, gpu)}
     unready = 0 if _is_ready(p, tile) else b_floats
     if tile.packed and (unready or f16):
-        serial |= {"pack launch": 2.0, f"pack {'f16' if f16 else 'bf16'}": transfer(2.5 * unready, gpu)}
+        serial |= {"pack launch": 2.0, f"pack {pieces}": transfer(2.5 * unready, gpu)}
     if f16:
         serial |= {"survey launches": 5.0, "survey": transfer(a_floats + unready, gpu)}
         serial |= {"tally": transfer(_surveyed_rows(p, tile) * GUARD_SAMPLE, gpu)}
-    return {
-        "serial": serial,
-        "arithmetic": {
-            f"{kind} step{' half' if p.m <= ROWS // 2 else ''}": rounds * steps * (mma + 400 * cycle),
-            f"tensor {'f16' if f16 else 'bf16'} power": schedule.units / slots * steps * mma / 8,
-            "tensor a across": rounds * steps * (not p.a.along_rows) * 20 * cycle,
-            "tensor b across": rounds * steps * (not p.b.along_rows and not tile.packed) * tile.width / 4 * cycle,
-            f"tensor ragged a{' packed' * tile.packed}": rounds * steps * ragged_a * 100 * cycle,
-            "tensor ragged b": rounds * steps * ragged_b * tile.width * cycle,
-            "tensor tile": rounds * 800 * cycle,
-            "tensor stores": stores,
-            "tensor ragged stores": stores * is_ragged(p.out, p.m, p.n),
-            "tensor transposed stores": stores * (not p.out.along_rows),
-        },
-        "memory": {
-            "tensor reads": transfer(a_floats + b_floats, gpu),
-            "tensor ragged reads": transfer(a_floats * ragged_a + b_floats * ragged_b, gpu) / 4,
-            "tensor rereads": transfer(a_floats * (ceil_div(p.n, tile.width) - 1), gpu) / 8,
-            "tensor writes": transfer(p.outputs * schedule.slices, gpu),
-            "tensor transposed writes": transfer(p.outputs * (not p.out.along_rows), gpu) / 8,
-        },
+
+    # Empty panels and patches are skipped. That helps where the last column of tiles is a large share of all.
+    width = tile.width if schedule.units <= gpu.sms and across > 1 else round_up(p.n, tile.panel) / max(across, 1)
+    mma, stores = (6 if f16 else 12) * width, 12 * min(width, round_up(p.n, 32) / max(across, 1))
+    cycles = {  # of one unit of work
+        f"x {tile.width}{' packed' * tile.packed} {pieces} step": steps * (mma + 400),
+        "a across": steps * 20 * (not p.a.along_rows),
+        "b across": steps * width / 4 * (not p.b.along_rows and not tile.packed),
+        f"ragged a{' packed' * tile.packed}": steps * 100 * ragged_a,
+        "ragged b": steps * width * ragged_b,
+        "tile": 800,
+        "stores": stores,
+        "ragged stores": stores * ragged_out,
+        "transposed stores": stores * (not p.out.along_rows),
     }
+    per_sm, rounds = ceil_div(schedule.units, gpu.sms), ceil_div(schedule.units, gpu.sms * tile.resident)
+    limits = {
+        "arithmetic": {
+            f"tensor {tile.rows} {name}": per_sm / tile.resident * count / gpu.megahertz
+            for name, count in cycles.items()
+        }
+    }
+    limits["arithmetic"][f"tensor {pieces} power"] = (
+        schedule.units / gpu.sms / tile.resident * steps * mma / 8 / gpu.megahertz
+    )
+    if tile.resident > 1:
+        limits["latency"] = {
+            f"tensor {tile.rows} {name} latency": rounds * count / 2 / gpu.megahertz for name, count in cycles.items()
+        }
+    writes = transfer(p.outputs * schedule.slices, gpu)
+    limits["memory"] = {
+        "tensor reads": transfer(a_floats + b_floats, gpu),
+        "tensor reads in short runs": transfer(a_floats * (p.a.along_rows and p.k > 256 or tile.rows == 64), gpu) / 16,
+        "tensor ragged reads": transfer(a_floats * ragged_a + b_floats * ragged_b, gpu) / 4,
+        "tensor rereads": transfer(a_floats * (across - 1), gpu) / 8,
+        "tensor writes": writes,
+        "tensor ragged writes": writes * ragged_out / 2,
+        "tensor transposed writes": writes * (not p.out.along_rows) / 8,
+    }
+    return {"serial": serial, **limits}
 
 
 def program(problem: Problem, config: Config, gpu: Gpu) -> Program:
@@ -140,7 +162,7 @@ def program(problem: Problem, config: Config, gpu: Gpu) -> Program:
     builder = Builder(problem, schedule.slices, _regions(p, config), ready)
     shared_bytes = _pipeline(tile, config.precision != "bf16x6")[2]
     multiply = builder.launch(
-        "multiply", schedule, tile.swapped, _threads(tile), shared_bytes, min(schedule.units, gpu.sms)
+        "multiply", schedule, tile.swapped, _threads(tile), shared_bytes, min(schedule.units, gpu.sms * tile.resident)
     )
     return builder.program(_source_for(p, config), [*_preparations(builder, schedule, config, gpu), multiply])
 
@@ -186,7 +208,7 @@ def _preparations(builder: Builder, schedule: Schedule, config: Config, gpu: Gpu
 
     if config.precision != "bf16x6":
         rows = _surveyed_rows(p, tile)
-        add("survey", rows // ROWS * ceil_div(p.k, SURVEY_SPAN), 4 * ROWS * SURVEY_SPAN)
+        add("survey", rows // SURVEY_ROWS * ceil_div(p.k, SURVEY_SPAN), 4 * SURVEY_ROWS * SURVEY_SPAN)
         add("tally", rows // TALLY_ROWS)
     if _is_ready(p, tile):
         if config.precision != "bf16x6" or p.k >= GUARD_SAMPLE:  # only the GPU knows which split was kept
@@ -199,7 +221,7 @@ def _preparations(builder: Builder, schedule: Schedule, config: Config, gpu: Gpu
 def _schedule(problem: Problem, config: Config) -> Schedule:
     tile = config.tile
     length = slice_length(problem.k, config.split_k, PACK_DEPTH if tile.packed else RAW_DEPTH)
-    return Schedule(problem.transposed() if tile.swapped else problem, ROWS, tile.width, length)
+    return Schedule(problem.transposed() if tile.swapped else problem, tile.rows, tile.width, length)
 
 
 def _longest_slice(problem: Problem, precision: str) -> int:
@@ -210,20 +232,22 @@ def _longest_slice(problem: Problem, precision: str) -> int:
 
 def _surveyed_rows(problem: Problem, tile: TensorTile) -> int:
     p = problem
-    return prod(p.distinct(p.a)) * round_up(p.m, ROWS) + prod(p.distinct(p.b)) * round_up(p.n, ROWS) * (
-        not _is_ready(p, tile)
-    )
+    a, b = (prod(p.distinct(x)) * round_up(rows, SURVEY_ROWS) for x, rows in ((p.a, p.m), (p.b, p.n)))
+    return a if _is_ready(p, tile) else a + b
 
 
 def _threads(tile: TensorTile) -> int:
-    return 384 if tile.packed else 512
+    """A consumer warpgroup for every 64 rows, the loader, and the converter."""
+    return 128 * (tile.rows // 64 + 1 + (not tile.packed))
 
 
 def _pipeline(tile: TensorTile, scaled: bool) -> tuple[int, int, int]:
     """The stages of the raw ring and of the ring of pieces, and the block's shared memory."""
-    raw_bytes = 4 * RAW_DEPTH * (ROWS + (0 if tile.packed else power_of_two_from(tile.width)))
-    raw, planes = (4, 4) if tile.packed else (4 if tile.width > 64 else 5, 3)
-    patches, barriers = 8 * 2560, 16 * (raw + planes)
+    raw_bytes = 4 * RAW_DEPTH * (tile.rows + (0 if tile.packed else power_of_two_from(tile.width)))
+    raw, planes = (
+        (4, 4) if tile.packed else (4, 2) if tile.rows == tile.width == 64 else (4 if tile.width > 64 else 5, 3)
+    )
+    patches, barriers = tile.rows // 16 * 2560, 16 * (raw + planes)
     return raw, planes, raw * raw_bytes + planes * tile.panel * (256 if scaled else 192) + patches + barriers
 
 
@@ -240,7 +264,7 @@ def _source(tile: TensorTile, precision: str, a_along_k: bool, b_along_k: bool, 
     source = f"""#include "tensor.cuh"
 struct Config {{
   static constexpr auto kPrecision = gemm::Precision::{"guarded" if precision == "float32" else precision};
-  static constexpr int kPanel = {tile.panel}, kPanels = {tile.panels};
+  static constexpr int kRows = {tile.rows}, kPanel = {tile.panel}, kPanels = {tile.panels};
   static constexpr int kRawStages = {raw_stages}, kPlaneStages = {plane_stages}, kSharedBytes = {shared_bytes};
   static constexpr bool kPacked = {tile.packed:d}, kTransposedOut = {not out_along_rows:d};
   static constexpr bool kAlongKA = {a_along_k:d}, kAlongKB = {b_along_k:d};
@@ -253,4 +277,4 @@ using Guard = gemm::Guard<Config::kAlongKA, Config::kAlongKB>;
 """
     helpers = ["Guard::survey", "Guard::tally"] * scaled + ["Kernel::Packed::pack"] * tile.packed
     source += "".join(entry_point(helper.split("::")[-1], helper, HELPER_THREADS, resident=3) for helper in helpers)
-    return source + entry_point("multiply", "Kernel::multiply", _threads(tile))
+    return source + entry_point("multiply", "Kernel::multiply", _threads(tile), tile.resident)

@@ -1,7 +1,7 @@
 // Float32 products on Hopper's tensor cores, from 16-bit pieces.
 //
 // Blocks are persistent and their warpgroups specialise. The loader streams `a` as float32 into a ring of raw tiles.
-// Two consumers split 64 rows each in registers and feed wgmma from there. The pieces of `b` reach a second ring
+// One or two consumers split 64 rows each in registers and feed wgmma from there. The pieces of `b` reach a second ring
 // either from a converter warpgroup, in the same launch, or ready-made from Planes::pack. No block waits for another.
 #pragma once
 #include "cute/arch/mma_sm90_gmma.hpp"
@@ -12,11 +12,12 @@
 
 namespace gemm {
 
-// Config gives kPrecision, kPanel (wgmma's n), kPanels, kPacked, kAlongKA, kAlongKB, kTransposedOut, kRawStages,
+// Config gives kPrecision, kRows, kPanel (wgmma's n), kPanels, kPacked, kAlongKA, kAlongKB, kTransposedOut, kRawStages,
 // kPlaneStages, kSharedBytes, and the instructions MmaBf16 and MmaF16.
 template <class Config>
 class Tensor {
-  static constexpr int kM = 128, kPanel = Config::kPanel, kPanels = Config::kPanels, kN = kPanel * kPanels, kConsumerWarps = 8;
+  static constexpr int kM = Config::kRows, kPanel = Config::kPanel, kPanels = Config::kPanels, kN = kPanel * kPanels, kConsumerWarps = kM / 16;
+  static constexpr int kConsumers = kM / 64;
   static constexpr bool kPacked = Config::kPacked;
 
  public:
@@ -61,12 +62,12 @@ class Tensor {
 
     Tensor block{args, shared};
     int role = cutlass::canonical_warp_group_idx();
-    if (role < 2) {
-      cutlass::arch::warpgroup_reg_alloc<kPacked ? 232 : 208>();
+    if (role < kConsumers) {
+      cutlass::arch::warpgroup_reg_alloc<kPacked ? 232 : kConsumers == 2 ? 208 : 144>();
       block.each_work([&](const Work& work) { block.consume(work); });
     } else {
       cutlass::arch::warpgroup_reg_dealloc<kPacked ? 40 : 48>();
-      if (kPacked || role == 2) block.each_work([&](const Work& work) { block.load(work); });
+      if (kPacked || role == kConsumers) block.each_work([&](const Work& work) { block.load(work); });
       else block.each_work([&](const Work& work) { block.convert(work); });
       asm volatile("cp.async.wait_all;" ::: "memory");
     }
@@ -120,7 +121,7 @@ class Tensor {
 
   void consume(const Work& work) {
     int warp = cutlass::canonical_warp_idx_sync(), row = warp * 16 + opaque(threadIdx.x) % 32 / 4;
-    if (work.row + warp / 4 * 64 >= args_.m) return pass_by(work);
+    if (kConsumers > 1 && work.row + warp / 4 * 64 >= args_.m) return pass_by(work);
     float scales[2];
 #pragma unroll
     for (int i = 0; i < 2; ++i)

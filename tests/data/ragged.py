@@ -14,6 +14,7 @@ KERNELS = [
     {"tile": "small_8x16x16x16", "split_k": 1},
     {"tile": "small_1x16x16x128", "split_k": 2},
     {"tile": "tensor_128x128", "split_k": 1},
+    {"tile": "tensor_64x64", "split_k": 1},
     {"tile": "tensor_128x16_swapped", "split_k": 3},
     {"tile": "tensor_128x192_packed_swapped", "precision": "bf16x6", "split_k": 1},
     {"tile": "tensor_128x256_packed", "precision": "f16x3", "split_k": 1},

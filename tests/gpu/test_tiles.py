@@ -12,6 +12,7 @@ SMALL = [
     "small_128x4x4x4",
     "small_256x2x2x4",
     "small_2x32x32x32",
+    "small_1x64x64x8",
     "small_1x1x32x128",
     "small_1x512x2x8",
     "small_1x1x1x2048",

@@ -1,4 +1,5 @@
 import struct
+from itertools import product
 
 import pytest
 from hypothesis import given
@@ -8,7 +9,7 @@ from support import H100
 import gemm
 from gemm import dispatch, launch
 from gemm.dispatch import Request
-from gemm.families import find_tile, tensor
+from gemm.families import find_tile, small, tensor
 from gemm.hardware import typical_gpus
 from gemm.problem import round_up
 from gemm.shape import Shape
@@ -45,6 +46,16 @@ def test_division_by_multiplication_is_exact(divisor, number):
     _, multiplier, shift = struct.unpack("3I", struct.pack("3I", *launch._divisor(divisor)))
     for n in (number, number // divisor * divisor, max(number // divisor * divisor - 1, 0), 2**31 - 1):
         assert n * multiplier >> shift == n // divisor
+
+
+def test_every_valid_small_tile_meets_the_kernels_static_assertion():
+    tiles = [
+        tile
+        for sizes in product([2**bits for bits in range(12)], repeat=4)
+        if (tile := small.SmallTile(*sizes)).is_valid
+    ]
+    assert len(tiles) > 500
+    assert all(tile.lanes >= 1 and 4 * tile.lanes <= tile.k for tile in tiles)
 
 
 def test_a_simt_tile_is_run_as_named():
