@@ -7,8 +7,8 @@ from math import prod
 
 from gemm import configs
 from gemm.hardware import Gpu
-from gemm.launch import Schedule, finish_lanes, partial_size
-from gemm.problem import Problem, Strides
+from gemm.launch import Schedule, finish_lanes, partial_size, row_major
+from gemm.problem import Problem, Strides, ceil_div
 
 SHARPNESS = 4  # how nearly the slowest of several limits alone decides the time
 
@@ -42,10 +42,27 @@ def is_ragged(strides: Strides, rows: int, cols: int) -> bool:
     return step != 1 or bool((line | strides.batch[0]) % 4) or (width < 32 and width % 4 != 0)
 
 
+def scalar_stores(schedule: Schedule) -> float:
+    """The share of tiles that store element by element: all if the result is ragged, else those at an odd edge."""
+    p, swapped = row_major(schedule.problem)
+    return (
+        1.0
+        if is_ragged(p.out, p.m, p.n)
+        else bool(p.n % 4) / max(ceil_div(p.n, schedule.m if swapped else schedule.n), 1)
+    )
+
+
 def operand_floats(problem: Problem) -> tuple[int, int]:
     """The distinct elements of a and of b."""
     p = problem
     return prod(p.distinct(p.a)) * p.m * p.k, prod(p.distinct(p.b)) * p.n * p.k
+
+
+def fetching(schedule: Schedule, gpu: Gpu) -> float:
+    """Microseconds for the busiest SM to fetch its tiles from L2, at 32 bytes a cycle."""
+    p = schedule.problem
+    floats = p.count * p.k * (p.m * ceil_div(p.n, schedule.n) + p.n * ceil_div(p.m, schedule.m))
+    return ceil_div(schedule.units, gpu.sms) * floats / max(schedule.units, 1) / 8 / gpu.megahertz
 
 
 def finishing(schedule: Schedule, gpu: Gpu) -> dict[str, float]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
-from gemm.function import Function
+from gemm.function import ITEMSIZES, Function
 from gemm.problem import Problem, Strides, ceil_div, power_of_two_from, round_up
 
 WORKSPACE_ALIGNMENT = 256
@@ -63,6 +63,14 @@ class Schedule(NamedTuple):
     @property
     def units(self) -> int:
         return self.tiles * self.slices
+
+    @property
+    def splits_sectors(self) -> bool:
+        """Whether tiles of a large result end within 32-byte sectors, apart from those that one tile writes whole."""
+        p, swapped = row_major(self.problem)
+        ends, width = (p.out.row | p.n) * ITEMSIZES[p.function.result], self.m if swapped else self.n
+        in_one_piece = p.out.row == p.n <= min(width, 64)
+        return p.out.col == 1 and ends % 32 != 0 and not in_one_piece and self.slices == 1 and p.outputs >= 2**19
 
 
 def slice_length(k: int, split_k: int, depth: int) -> int:
@@ -156,13 +164,19 @@ class Builder:
             for x, rows in ((p.a, p.m), (p.b, p.n))
         )
         return struct.pack(
-            f"<{5 * len(views) + 11}q17i21I",
+            f"<{5 * len(views) + 11}q18i21I4x",
             *(stride for view in views for stride in (view.row, view.col, *view.batch)),
             partial_size(self._problem),
             *self.offsets[:-1],
             *self._ready,
             *(p.m, p.n, p.k, *p.batch, *_dense(p.distinct(p.a), 1), *_dense(p.distinct(p.b), 1)),
-            *(min(schedule.units, MAX_WORK), min(schedule.slice_length, p.k), down // band, *hot),
+            *(
+                min(schedule.units, MAX_WORK),
+                min(schedule.slice_length, p.k),
+                down // band,
+                *hot,
+                schedule.splits_sectors,
+            ),
             *(field for value in divisors for field in _divisor(value)),
         )
 

@@ -16,6 +16,7 @@ from gemm.shortcut import tests_for
 from gemm.tile import Tile
 
 _ONE = 1.0
+_NONE: tuple[Any, ...] = ()
 _seen = memo.shared()
 
 
@@ -71,7 +72,7 @@ def matmul(
         key, variants = None, ()
     for is_a, is_b, is_c, is_out, read_extras, kind, call in variants:
         if is_a(a) and is_b(b) and (c is None or is_c(c)) and (out is None or is_out(out)):
-            extras = () if epilogue is None and epilogue_args == () else read_extras(epilogue_args)
+            extras = read_extras(epilogue_args) if epilogue or epilogue_args is not _NONE else _NONE
             current = kind.short_stream(call.device)
             if extras is None or current is None or (stream is not None and handle_of(stream) != current):
                 continue

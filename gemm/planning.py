@@ -25,6 +25,8 @@ from gemm.storage import Storage
 from gemm.tile import Tile
 
 _ONE = 1.0
+_NONE: tuple[Any, ...] = ()
+_MISALIGNED = WORKSPACE_ALIGNMENT - 1
 _MAX_BINDINGS = 64
 
 
@@ -79,7 +81,19 @@ class Plan:
             beta = 0.0 if c is None else 1.0
         else:
             alpha, beta = coefficients(alpha, beta, c is not None)
-        for is_a, is_b, is_out, is_c, is_workspace, read_extras, kind, launch, find_overlap in self._variants:
+        for (
+            is_a,
+            is_b,
+            is_out,
+            is_c,
+            is_workspace,
+            read_extras,
+            at,
+            stream_on,
+            written,
+            launch,
+            overlap,
+        ) in self._variants:
             if (
                 is_a(a)
                 and is_b(b)
@@ -87,19 +101,13 @@ class Plan:
                 and (c is None if is_c is None else is_c(c))
                 and (workspace is None if is_workspace is None else is_workspace(workspace))
             ):
-                extras = () if self._epilogue is None and epilogue_args == () else read_extras(epilogue_args)
-                current, at = kind.short_stream(self._index), kind.pointer
+                extras = read_extras(epilogue_args) if self._epilogue or epilogue_args is not _NONE else _NONE
                 x, y, z, result = at(a), at(b), 0 if c is None else at(c), at(out)
-                scratch = 0 if workspace is None else at(workspace)
-                if (
-                    extras is None
-                    or current is None
-                    or (scratch and scratch % WORKSPACE_ALIGNMENT)
-                    or find_overlap(x, y, z, result, extras)
-                ):
+                current, scratch = stream_on(self._index), 0 if workspace is None else at(workspace)
+                if extras is None or current is None or scratch & _MISALIGNED or overlap(x, y, z, result, extras):
                     continue
                 launch(x, y, z, result, extras, scratch, alpha, beta, current if stream is None else handle_of(stream))
-                kind.written((out,))
+                written((out,))
                 return out
 
         function, arguments = checked_epilogue(self._epilogue, epilogue_args)
@@ -108,7 +116,9 @@ class Plan:
         )
         kind = KINDS[type(out)]
         if tests := tests_for(kind, (a, b, out, c, workspace), arguments):
-            self._variants = memo.with_variant(self._variants, (*tests, kind, *binding))
+            self._variants = memo.with_variant(
+                self._variants, (*tests, kind.pointer, kind.short_stream, kind.written, *binding)
+            )
         kind.written((out,))
         return out
 

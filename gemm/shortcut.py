@@ -18,7 +18,7 @@ class ExtrasReader(NamedTuple):
 
     def read(self, extras: tuple[Any, ...]) -> Extras | None:
         """None unless the arguments are like the earlier ones."""
-        if len(extras) != len(self.steps):
+        if type(extras) not in (tuple, list) or len(extras) != len(self.steps):
             return None
         words = []
         for (matches, read), x in zip(self.steps, extras):  # noqa: B905

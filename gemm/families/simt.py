@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from gemm.cost import Cost, finishing, is_ragged, operand_floats, transfer
+from gemm.cost import Cost, fetching, finishing, is_ragged, operand_floats, scalar_stores, transfer
 from gemm.families.base import Config, filling_splits
 from gemm.hardware import Gpu
 from gemm.launch import Builder, Program, Schedule, entry_point, row_major, slice_length
@@ -62,16 +62,24 @@ def cost(problem: Problem, config: Config, gpu: Gpu) -> Cost:
         "arithmetic": {
             f"simt {tile} rate": per_sm * depth * m * n / 96 * cycle,
             "simt transposing": per_sm * depth * along_k / 32 * cycle,
+            "simt ragged stores": per_sm * m * n / 16 * cycle * scalar_stores(schedule),
             "simt tile": per_sm * m * n / 16 * cycle,
         },
         "latency": {
             f"simt {tile} latency": rounds * depth * (60 + tile.warp[0] * tile.warp[1] / 32) * cycle,
             "simt tile latency": rounds * 2000 * cycle,
         },
+        "L2": {"simt fetches": fetching(schedule, gpu)},
         "memory": {
             "simt reads": transfer(sum(operand_floats(p)), gpu),
             "simt writes": transfer(p.outputs * schedule.slices, gpu),
-            "simt ragged writes": transfer(p.outputs * schedule.slices, gpu) * 3 * is_ragged(p.out, p.m, p.n),
+            "simt ragged writes": transfer(p.outputs * schedule.slices, gpu) * 3 * scalar_stores(schedule),
+            "simt short runs": transfer(
+                sum(x * view.along_rows for x, view in zip(operand_floats(p), (p.a, p.b), strict=True)), gpu
+            )
+            / 4
+            * (p.k > 8),
+            "simt split sectors": transfer(p.outputs * schedule.splits_sectors, gpu) / 2,
             "simt ragged reads": transfer(sum(operand_floats(p)), gpu) * is_ragged(p.a, p.m, p.k) / 4,
         },
     }

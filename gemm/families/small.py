@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from gemm.cost import Cost, finishing, is_ragged, operand_floats, transfer
+from gemm.cost import Cost, fetching, finishing, is_ragged, operand_floats, scalar_stores, transfer
 from gemm.families.base import Config, filling_splits
 from gemm.hardware import Gpu
 from gemm.launch import Builder, Program, Schedule, entry_point, row_major, slice_length
@@ -123,41 +123,54 @@ def fault(problem: Problem, config: Config, gpu: Gpu) -> str | None:
 def cost(problem: Problem, config: Config, gpu: Gpu) -> Cost:
     tile, schedule = config.tile, _schedule(problem, config)
     p, steps, cycle = schedule.problem, schedule.slice_length // tile.k, 1 / gpu.megahertz
-    per_sm = ceil_div(schedule.units, gpu.sms)
-    rounds = ceil_div(per_sm, min(gpu.shared_bytes // (_shared_bytes(schedule, tile) + 1024), tile.resident))
-    rows, cols = tile.share
-    copies = {False: 0.0, True: 0.0}
+    per_sm, shared = ceil_div(schedule.units, gpu.sms), _shared_bytes(schedule, tile) + 1024
+    together = max(min(gpu.shared_bytes // shared, tile.resident), 1)
+    rounds, (rows, cols) = ceil_div(per_sm, together), tile.share
+    copies = {False: 0.0, True: 0.0}  # floats a step, by whether they come one by one
     scattered = 0.0  # floats that are read in runs too short for the memory
     for strides, size, whole, floats in zip((p.a, p.b), (tile.m, tile.n), (p.m, p.n), operand_floats(p), strict=True):
         along_k = _along_k(strides, size)
         copies[is_ragged(strides, whole, p.k) or along_k != strides.along_rows] += tile.group * size * tile.k
         run, line = (tile.k, p.k) if strides.along_rows else (size, whole)
         scattered += floats * 8 / run if run < line else 0
+    products = steps * tile.sums * tile.k / THREADS
     instructions = {  # of one thread
-        "multiply-adds": steps * tile.sums * tile.k / THREADS,
-        "shared reads": steps * tile.sums * tile.k / THREADS * (rows + cols) / (rows * cols),
+        f"multiply-adds {rows * cols}": products,
+        "shared reads": products * (rows + cols) / (rows * cols),
         "vector copies": steps * copies[False] / THREADS * 2,
         "scalar copies": steps * copies[True] / THREADS * 6,
         "steps": steps * 40,
         "lane sums": rows * cols * 4 * (tile.lanes > 1),
-        "stores": tile.sums / THREADS * (10 if is_ragged(p.out, p.m, p.n) else 4),
+        "stores": tile.sums / THREADS * 4,
+        "ragged stores": tile.sums / THREADS * 6 * scalar_stores(schedule),
+        "scattered sums": tile.sums / THREADS * 2 * _along_k(p.b, tile.n),
         "block": 200,
-        "narrow shares": steps * tile.sums * tile.k / THREADS * (rows * cols < 16) / 2,
     }
+    reads, scalar_share = transfer(sum(operand_floats(p)), gpu), copies[True] / sum(copies.values())
+    first_round = min(together * gpu.sms / max(schedule.units, 1), 1) / steps  # its phases have nothing to hide behind
     return {
-        "serial": {"small launch": 1.5, **finishing(schedule, gpu)},
+        "serial": {
+            "small launch": 1.5,
+            "small first reads": reads * first_round / 2,
+            "small last round": min(per_sm, together) * sum(instructions.values()) / steps * cycle / 4,
+            **finishing(schedule, gpu),
+        },
         "arithmetic": {f"small {name}": per_sm * count * cycle for name, count in instructions.items()},
         "latency": {
             "small first read": rounds * 1500 * cycle,
             "small later reads": rounds * (steps - 1) * 500 * cycle,
             **{f"small {name} latency": rounds * 2 * count * cycle for name, count in instructions.items()},
         },
+        "L2": {
+            "small fetches": fetching(schedule, gpu),
+            "small scalar fetches": fetching(schedule, gpu) * scalar_share * (together * shared > 150_000),
+        },
         "memory": {
-            "small reads": transfer(sum(operand_floats(p)), gpu),
+            "small reads": reads,
+            "small scalar reads": reads * scalar_share / 8,
             "small short runs": transfer(scattered, gpu),
-            "small rereads": transfer(schedule.units * steps * sum(copies.values()), gpu) / 8,
             "small writes": transfer(p.outputs * schedule.slices, gpu),
-            "small ragged writes": transfer(p.outputs * is_ragged(p.out, p.m, p.n), gpu) / 4,
+            "small split sectors": transfer(p.outputs * schedule.splits_sectors * 32 / min(tile.n, p.n or 1), gpu),
             "small short writes": transfer(p.outputs * 8 / tile.n if tile.n < p.n else 0, gpu),
         },
     }

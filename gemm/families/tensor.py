@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from math import prod
 
-from gemm.cost import Cost, finishing, is_ragged, operand_floats, transfer
+from gemm.cost import Cost, fetching, finishing, is_ragged, operand_floats, scalar_stores, transfer
 from gemm.families.base import Config, filling_splits
 from gemm.hardware import Gpu
 from gemm.launch import Builder, Launch, Program, Schedule, entry_point, prelude, slice_length
@@ -101,9 +101,10 @@ def cost(problem: Problem, config: Config, gpu: Gpu) -> Cost:
     pieces, steps = "f16" if f16 else "bf16", ceil_div(min(schedule.slice_length, p.k), RAW_DEPTH)
     a_floats, b_floats = operand_floats(p)
     ragged_a, ragged_b = is_ragged(p.a, p.m, p.k), is_ragged(p.b, p.n, p.k) and not tile.packed
-    ragged_out, across = is_ragged(p.out, p.m, p.n), ceil_div(p.n, tile.width)
+    ragged_out, across = scalar_stores(schedule), ceil_div(p.n, tile.width)
 
     serial = {f"tensor {tile.rows} launch": 3.0, **finishing(schedule, gpu)}
+    serial["tensor last stores"] = transfer(min(p.outputs * schedule.slices, gpu.sms * 128 * tile.width), gpu) / 4
     unready = 0 if _is_ready(p, tile) else b_floats
     if tile.packed and (unready or f16):
         serial |= {"pack launch": 2.0, f"pack {pieces}": transfer(2.5 * unready, gpu)}
@@ -139,14 +140,17 @@ def cost(problem: Problem, config: Config, gpu: Gpu) -> Cost:
         limits["latency"] = {
             f"tensor {tile.rows} {name} latency": rounds * count / 2 / gpu.megahertz for name, count in cycles.items()
         }
+    short_runs = (p.a.along_rows and p.k > 256) or tile.rows == 64
     writes = transfer(p.outputs * schedule.slices, gpu)
+    limits["L2"] = {"tensor fetches": fetching(schedule, gpu)}
     limits["memory"] = {
         "tensor reads": transfer(a_floats + b_floats, gpu),
-        "tensor reads in short runs": transfer(a_floats * (p.a.along_rows and p.k > 256 or tile.rows == 64), gpu) / 16,
+        "tensor reads in short runs": transfer(a_floats * short_runs, gpu) / 16,
         "tensor ragged reads": transfer(a_floats * ragged_a + b_floats * ragged_b, gpu) / 4,
         "tensor rereads": transfer(a_floats * (across - 1), gpu) / 8,
         "tensor writes": writes,
-        "tensor ragged writes": writes * ragged_out / 2,
+        f"tensor split sectors{' transposed' * (not p.out.along_rows)}": writes * schedule.splits_sectors / 2,
+        "tensor split narrow patches": writes * schedule.splits_sectors * (tile.width % 64 != 0) / 4,
         "tensor transposed writes": writes * (not p.out.along_rows) / 8,
     }
     return {"serial": serial, **limits}

@@ -76,15 +76,20 @@ struct Arguments {
   int a_slots[kBatchRank], b_slots[kBatchRank];  // batch strides that count an operand's distinct matrices
   int work_count, slice_length, full_bands;
   int a_is_hot, b_is_hot;  // it is tiny, and many blocks read it
+  int out_is_ragged;       // its lines are contiguous, and tiles end within their sectors
   Divisor tiles, band_tiles, band_rows, last_band_rows, slices, groups, middle_batch;
 
   template <class T>
-  T* region(i64 offset) const { return reinterpret_cast<T*>(workspace + offset); }
+  T* region(i64 offset) const {
+    return reinterpret_cast<T*>(workspace + offset);
+  }
 
   bool b_is_ready() const { return ready.planes != 0; }
 
   template <class T>
-  const T* ready_region(i64 offset) const { return reinterpret_cast<const T*>(reinterpret_cast<const char*>(b) + offset); }
+  const T* ready_region(i64 offset) const {
+    return reinterpret_cast<const T*>(reinterpret_cast<const char*>(b) + offset);
+  }
 
   // The first matrix of the batch that uses an operand's distinct matrix number `slot`.
   BatchIndex matrix(int slot, const int (&slots)[kBatchRank]) const {

@@ -9,14 +9,19 @@ template <int kFloats>
 void copy_or_zero(unsigned address, const float* from, bool inside) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (kFloats == 4)
-    asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.cg.shared.global.L2::128B [%0], [%1], 16, p; }"
-                 ::"r"(address), "l"(from), "r"(int(inside)) : "memory");
+    asm volatile(
+        "{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.cg.shared.global.L2::128B [%0], [%1], 16, p; }" ::"r"(address),
+        "l"(from), "r"(int(inside))
+        : "memory");
   else
-    asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.ca.shared.global.L2::128B [%0], [%1], 4, p; }"
-                 ::"r"(address), "l"(from), "r"(int(inside)) : "memory");
+    asm volatile(
+        "{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.ca.shared.global.L2::128B [%0], [%1], 4, p; }" ::"r"(address),
+        "l"(from), "r"(int(inside))
+        : "memory");
 #else
   float* to = static_cast<float*>(__cvta_shared_to_generic(address));
-  if constexpr (kFloats == 4) *reinterpret_cast<float4*>(to) = inside ? *reinterpret_cast<const float4*>(from) : float4{};
+  if constexpr (kFloats == 4)
+    *reinterpret_cast<float4*>(to) = inside ? *reinterpret_cast<const float4*>(from) : float4{};
   else *to = inside ? *from : 0.0f;
 #endif
 }
@@ -45,12 +50,14 @@ class TileReader {
 
   // The tile's corner is at `row` and `k`; `groups` and `rows` say how many exist from there on.
   // Vector copies bypass L1. So a `hot` operand takes scalar ones, or all blocks would queue at its few lines in L2.
-  TileReader(const float* data, const Strides& strides, const BatchIndex& batch, int row, int k, int groups, int rows, bool hot)
+  TileReader(const float* data, const Strides& strides, const BatchIndex& batch, int row, int k, int groups, int rows,
+             bool hot)
       : strides_(strides),
         corner_(data + batch.offset(strides.batch) + row * strides.row + k * strides.col),
         groups_(groups),
         rows_(rows),
-        vectors_(kWidth >= 4 && !hot && stride() == 1 && (reinterpret_cast<i64>(corner_) / 4 | line_stride() | strides.batch[0]) % 4 == 0) {}
+        vectors_(kWidth >= 4 && !hot && stride() == 1 &&
+                 (reinterpret_cast<i64>(corner_) / 4 | line_stride() | strides.batch[0]) % 4 == 0) {}
 
   // Starts to copy the tile that lies `k` further on, of which `depth` columns exist. The rest becomes zero.
   // An element goes to tile[Where::index(group, line, position) ^ Where::swizzle(line)].
@@ -58,7 +65,8 @@ class TileReader {
   void read(float* tile, int k, int depth, int thread) const {
     int lines = kAlongK ? rows_ : depth, width = kAlongK ? depth : rows_;
     const float* corner = corner_ + k * strides_.col;
-    if (vectors_ && (width >= kWidth || width % 4 == 0)) copy<Where, smaller(4, kWidth)>(tile, corner, lines, width, thread);
+    if (vectors_ && (width >= kWidth || width % 4 == 0))
+      copy<Where, smaller(4, kWidth)>(tile, corner, lines, width, thread);
     else copy<Where, 1>(tile, corner, lines, width, thread);
   }
 
@@ -71,9 +79,11 @@ class TileReader {
     constexpr int kAcross = kWidth / kFloats;
     constexpr int kPositions = smaller(kAcross, kThreads), kLinesAtOnce = smaller(kLines, kThreads / kPositions);
     constexpr int kGroupsAtOnce = smaller(kGroups, kThreads / kPositions / kLinesAtOnce);
-    int position = thread % kPositions * kFloats, line = thread / kPositions % kLinesAtOnce, group = thread / kPositions / kLinesAtOnce;
+    int position = thread % kPositions * kFloats, line = thread / kPositions % kLinesAtOnce,
+        group = thread / kPositions / kLinesAtOnce;
     if (kPositions * kLinesAtOnce * kGroupsAtOnce < kThreads && group >= kGroupsAtOnce) return;
-    unsigned to = opaque(unsigned(__cvta_generic_to_shared(tile + (Where::index(group, line, position) ^ Where::swizzle(line)))));
+    unsigned to =
+        opaque(unsigned(__cvta_generic_to_shared(tile + (Where::index(group, line, position) ^ Where::swizzle(line)))));
     lines = opaque(position < width ? lines - line : 0);
     i64 step = kFloats == 1 ? stride() : 1;
     from += (kGroups > 1 ? group * strides_.batch[0] : 0) + line * line_stride() + position * step;

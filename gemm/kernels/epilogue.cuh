@@ -20,7 +20,8 @@ class Output {
         combine_(whole_ ? typename Combine::Params(args.alpha, args.beta) : typename Combine::Params(1.0f, 0.0f)),
         limit_{args.batch[0] - batch.at[0], kTransposed ? args.n : args.m, kTransposed ? args.m : args.n},
         out_(whole_ ? grid(args.out, args.out_strides, kResultBytes)
-                    : grid(args.region<float>(args.regions.partials) + slice * args.partial_size, args.partial_strides, 4)),
+                    : grid(args.region<float>(args.regions.partials) + slice * args.partial_size, args.partial_strides,
+                           4)),
         aligned_(out_.aligned(whole_ ? kResultBytes : 4)) {}
 
   Output(const Arguments& args, const Work& work) : Output(args, work.batch, args.slices.value > 1 ? work.slice : -1) {}
@@ -29,7 +30,8 @@ class Output {
   // What lies outside the result is dropped.
   template <int kRuns, int kLength, class Step>
   void store_runs(Place first, Step step, float (&sums)[kRuns][kLength]) const {
-    if (kLength == 4 && has_vectors(first.position + step(kRuns - 1).position + 4)) store<kLength == 4>(first, step, sums);
+    if (kLength == 4 && has_vectors(first.position + step(kRuns - 1).position + 4))
+      store<kLength == 4>(first, step, sums);
     else store<false>(first, step, sums);
   }
 
@@ -37,7 +39,8 @@ class Output {
   template <int kGroups, int kLines, int kWidth, int kPitch, int kThreads>
   void store_tile(const float* tile, int line, int position, int thread) const {
     constexpr int kVector = kWidth % 4 == 0 ? 4 : 1;
-    if (kVector == 4 && has_vectors(position + kWidth)) drain<kGroups, kLines, kWidth, kPitch, kThreads, kVector>(tile, line, position, thread);
+    if (kVector == 4 && has_vectors(position + kWidth))
+      drain<kGroups, kLines, kWidth, kPitch, kThreads, kVector>(tile, line, position, thread);
     else drain<kGroups, kLines, kWidth, kPitch, kThreads, 1>(tile, line, position, thread);
   }
 
@@ -57,14 +60,17 @@ class Output {
     unsigned words[kRuns][kLength];
     if (combine_.is_source_needed()) {
       runs.template load<4>(grid(args_.c, args_.c_strides, 4), words);
-      runs.each([&](int i, int j) { words[i][j] = __float_as_uint(combine_(sums[i][j], __uint_as_float(words[i][j]))); });
+      runs.each(
+          [&](int i, int j) { words[i][j] = __float_as_uint(combine_(sums[i][j], __uint_as_float(words[i][j]))); });
     } else {
       runs.each([&](int i, int j) { words[i][j] = __float_as_uint(combine_(sums[i][j])); });
     }
     if (whole_) {
       unsigned extras[kExtraSlots][kRuns][kLength];
       load_extras<0>(runs, extras);
-      runs.each([&](int i, int j) { words[i][j] = Function::apply(words[i][j], [&](int extra) { return extras[extra][i][j]; }); });
+      runs.each([&](int i, int j) {
+        words[i][j] = Function::apply(words[i][j], [&](int extra) { return extras[extra][i][j]; });
+      });
     }
     if (kResultBytes != 4 && whole_) runs.template store<kResultBytes>(out_, words);
     else runs.template store<4>(out_, words);
@@ -89,7 +95,9 @@ class Output {
     constexpr int kAcross = kWidth / kLength, kCount = kGroups * kLines * kAcross, kRuns = ceil_div(kCount, kThreads);
     if (kCount < kThreads && thread >= kCount) return;
     // Every size is a power of two, so the place of a sum of indices is the sum of their places.
-    auto place = [](unsigned i) { return Place{int(i / kAcross / kLines), int(i / kAcross % kLines), int(i % kAcross * kLength)}; };
+    auto place = [](unsigned i) {
+      return Place{int(i / kAcross / kLines), int(i / kAcross % kLines), int(i % kAcross * kLength)};
+    };
     auto step = [&](int i) { return place(i * kThreads); };
     auto in_tile = [](Place at) { return (at.group * kLines + at.line) * kPitch + at.position; };
     using Run = cutlass::AlignedArray<float, kLength>;
@@ -112,5 +120,27 @@ class Output {
   Grid out_;
   bool aligned_;
 };
+
+// A write to part of a 32-byte sector that is not in L2 is slow. So where the lines of a tile do not end on sectors,
+// fetch their ends early. The tile is kGroups x kLines x kWidth, and its lines are written kAtOnce elements at a time.
+template <bool kTransposed, int kGroups, int kLines, int kWidth, int kAtOnce, int kThreads>
+void prefetch_line_ends(const Arguments& args, const Work& work, unsigned thread) {
+  if (!args.out_is_ragged) return;
+  const Strides& s = args.out_strides;
+  int first_line = kTransposed ? work.col : work.row, first = kTransposed ? work.row : work.col;
+  int lines = (kTransposed ? args.n : args.m) - first_line,
+      width = min(kWidth, (kTransposed ? args.m : args.n) - first);
+#pragma unroll 1
+  for (unsigned i = thread; i < kGroups * kLines; i += kThreads) {
+    int group = i / kLines, line = i % kLines;
+    if (line >= lines || group >= args.batch[0] - work.batch.at[0]) continue;
+    i64 start =
+        work.batch.offset(s.batch) + group * s.batch[0] + (first_line + line) * (kTransposed ? s.col : s.row) + first;
+#pragma unroll 1
+    for (int position = 0; position < width + kAtOnce - 1; position += kAtOnce)
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<char*>(args.out) +
+                                                    (start + min(position, width - 1)) * Function::kResultBytes));
+  }
+}
 
 }  // namespace gemm

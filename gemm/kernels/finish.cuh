@@ -6,7 +6,9 @@ namespace gemm {
 
 constexpr int kFinishThreads = 256;
 
-inline void operator+=(float4& sum, float4 term) { sum = {sum.x + term.x, sum.y + term.y, sum.z + term.z, sum.w + term.w}; }
+inline void operator+=(float4& sum, float4 term) {
+  sum = {sum.x + term.x, sum.y + term.y, sum.z + term.z, sum.w + term.w};
+}
 
 // Partial sums are row-major with rows padded to four. Each run of four columns is shared by blockDim.y threads.
 inline void finish(const Arguments& args) {

@@ -51,10 +51,13 @@ struct RowNumbers {
   // Calls visit(tile, reader, is_b), where `reader` reads the kRows rows from `number` on as tiles like `tile`.
   template <int kRows, bool kAlongKA, bool kAlongKB, class Visit>
   void open(int number, Visit visit) const {
-    auto operand = [&](auto tile, const float* data, const Strides& strides, const int (&slots)[kBatchRank], int rows, int number, bool is_b) {
-      visit(tile, tile.reader(data, strides, args.matrix(number / padded(rows), slots), number % padded(rows), 0, rows), is_b);
+    auto operand = [&](auto tile, const float* data, const Strides& strides, const int (&slots)[kBatchRank], int rows,
+                       int number, bool is_b) {
+      visit(tile, tile.reader(data, strides, args.matrix(number / padded(rows), slots), number % padded(rows), 0, rows),
+            is_b);
     };
-    if (number < count_a()) operand(RawTile<kRows, kAlongKA>(), args.a, args.a_strides, args.a_slots, args.m, number, false);
+    if (number < count_a())
+      operand(RawTile<kRows, kAlongKA>(), args.a, args.a_strides, args.a_slots, args.m, number, false);
     else operand(RawTile<kRows, kAlongKB>(), args.b, args.b_strides, args.b_slots, args.n, number - count_a(), true);
   }
 };
@@ -76,7 +79,8 @@ class Guard {
     int spans = ceil_div(args.k, kSpan), span = blockIdx.x % spans, first = blockIdx.x / spans * kSurveyRows;
     await_earlier_kernels();
     if (blockIdx.x == 0 && threadIdx.x == 0)
-      *args.region<Evidence>(args.regions.evidence) = args.b_is_ready() ? *args.ready_region<Evidence>(args.ready.evidence) : Evidence{};
+      *args.region<Evidence>(args.regions.evidence) =
+          args.b_is_ready() ? *args.ready_region<Evidence>(args.ready.evidence) : Evidence{};
     unsigned largest = 0;
     rows.open<kSurveyRows, kAlongKA, kAlongKB>(first, [&](auto tile, auto reader, bool) {
 #pragma unroll 1
@@ -119,7 +123,8 @@ class Guard {
       const unsigned* maxima = args.region<unsigned>(args.regions.maxima) + number;
       unsigned top = 0;
 #pragma unroll 8
-      for (int span = warp; span < ceil_div(args.k, kSpan); span += kTallyWarps) top = max(top, maxima[i64(span) * rows.count()]);
+      for (int span = warp; span < ceil_div(args.k, kSpan); span += kTallyWarps)
+        top = max(top, maxima[i64(span) * rows.count()]);
       atomicMax(largest + row, top);
       commit_copies(), await_copies();
 
@@ -132,7 +137,8 @@ class Guard {
 #pragma unroll
         for (int level = 0; level < Evidence::kLevels; ++level)
 #pragma unroll
-          for (float value : values) missed[level] += fabsf(value) < whole_top / (1 << Evidence::binades(level)) ? 1.0f : 0.0f;
+          for (float value : values)
+            missed[level] += fabsf(value) < whole_top / (1 << Evidence::binades(level)) ? 1.0f : 0.0f;
         if (matters)
 #pragma unroll
           for (float value : values) has_fraction |= value != truncf(value);
@@ -155,7 +161,8 @@ class Guard {
     if (warp > 0) return;
     args.region<float>(args.regions.scales)[number] = __uint_as_float((max(exponent, 15u) - 14) << 23);
     // One instruction for all fields: every block queues at this one line.
-    if (row < sizeof(found) / sizeof(int)) atomicMax(reinterpret_cast<int*>(evidence) + row, reinterpret_cast<int*>(&found)[row]);
+    if (row < sizeof(found) / sizeof(int))
+      atomicMax(reinterpret_cast<int*>(evidence) + row, reinterpret_cast<int*>(&found)[row]);
   }
 };
 

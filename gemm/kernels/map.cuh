@@ -13,7 +13,9 @@ void map(const Arguments& args) {
     Work work = args.work(index, 1, kLength * kRuns * kLanes);
     float nothing[kRuns][kLength] = {};
     Output<>(args, work.batch, -1)
-        .store_runs({0, work.row, work.col + int(threadIdx.x % kLanes * kLength)}, [](int i) { return Place{0, 0, kLength * kLanes * i}; }, nothing);
+        .store_runs(
+            {0, work.row, work.col + int(threadIdx.x % kLanes * kLength)},
+            [](int i) { return Place{0, 0, kLength * kLanes * i}; }, nothing);
   }
 }
 

@@ -19,12 +19,16 @@ struct Planes {
 
   template <class Body>
   static void with_format(bool f16, Body body) {
-    if constexpr (kMayBeF16) if (f16) body(F16x3());
-    if constexpr (kPrecision != Precision::f16x3) if (!f16) body(Bf16x6());
+    if constexpr (kMayBeF16)
+      if (f16) body(F16x3());
+    if constexpr (kPrecision != Precision::f16x3)
+      if (!f16) body(Bf16x6());
   }
 
   static int bytes_per_k(bool f16) { return kPanel * 2 * (f16 ? F16x3::kPlanes : Bf16x6::kPlanes); }
-  static i64 panel_bytes(const Arguments& args, bool f16) { return i64(ceil_div(args.k, kDepth)) * (kDepth * bytes_per_k(f16)); }
+  static i64 panel_bytes(const Arguments& args, bool f16) {
+    return i64(ceil_div(args.k, kDepth)) * (kDepth * bytes_per_k(f16));
+  }
 
   static const char* origin(const Arguments& args, bool f16) {
     return are_ready(args, f16) ? args.ready_region<char>(args.ready.planes) : args.region<char>(args.regions.planes);
@@ -43,21 +47,25 @@ struct Planes {
     await_earlier_kernels();
     bool f16 = are_f16(args);
     if (are_ready(args, f16)) return;
-    if (kMayBeF16 && blockIdx.x == 0 && threadIdx.x == 0) args.region<Evidence>(args.regions.evidence)->planes_are_f16 = f16;
+    if (kMayBeF16 && blockIdx.x == 0 && threadIdx.x == 0)
+      args.region<Evidence>(args.regions.evidence)->planes_are_f16 = f16;
     // Backwards along the operand's lines: what the survey read last may still be in L2.
-    for (int index = RowNumbers{args}.matrices(args.b_slots) * panels * steps - 1 - blockIdx.x; index >= 0; index -= gridDim.x) {
+    for (int index = RowNumbers{args}.matrices(args.b_slots) * panels * steps - 1 - blockIdx.x; index >= 0;
+         index -= gridDim.x) {
       Work work{args.matrix(index / (steps * panels), args.b_slots)};
       work.col = (kAlongK ? index / steps : index) % panels * kPanel;
       work.k_begin = (kAlongK ? index : index / panels) % steps * kDepth;
       auto b = Tile::reader(args.b, args.b_strides, work.batch, work.col, work.k_begin, args.n);
 #pragma unroll 1
-      for (int k = 0; k < kDepth; k += kRawDepth) Tile::fill(b, tiles[k / kRawDepth], k, args.k - work.k_begin - k, threadIdx.x);
+      for (int k = 0; k < kDepth; k += kRawDepth)
+        Tile::fill(b, tiles[k / kRawDepth], k, args.k - work.k_begin - k, threadIdx.x);
       commit_copies();
       const float* unscales = RowNumbers{args}.unscales_b(work.batch);
       float scales[Tile::kSplitPasses];
 #pragma unroll
       for (int pass = 0; pass < Tile::kSplitPasses; ++pass)
-        scales[pass] = reciprocal_of_power(f16 ? unscales[min(work.col + Tile::split_row(threadIdx.x, pass), args.n - 1)] : kBf16Unscale);
+        scales[pass] = reciprocal_of_power(
+            f16 ? unscales[min(work.col + Tile::split_row(threadIdx.x, pass), args.n - 1)] : kBf16Unscale);
       uint4* planes = args.region<uint4>(args.regions.planes + offset(args, work, f16));
       await_copies();
       with_format(f16, [&](auto format) {
@@ -65,7 +73,8 @@ struct Planes {
 #pragma unroll
         for (int k = 0; k < kDepth; k += kRawDepth) {
           int chunk = k / Format::kDepth * Format::kBytesPerRow / 16 + k % Format::kDepth / 8;
-          Tile::template split<Format>(tiles[k / kRawDepth], planes + chunk * kPanel, threadIdx.x, [&](int pass) { return scales[pass]; });
+          Tile::template split<Format>(tiles[k / kRawDepth], planes + chunk * kPanel, threadIdx.x,
+                                       [&](int pass) { return scales[pass]; });
         }
       });
       __syncthreads();

@@ -19,25 +19,32 @@ struct Grid {
   bool aligned(int bytes) const { return position == bytes && (origin | group | line) % (4 * bytes) == 0; }
 };
 
-// Predicated accesses of kCount elements of kBytes. Written as `if`, each would be a branch around its address arithmetic.
+// Predicated accesses of kCount elements of kBytes. Written as `if`, each would be a branch around its address
+// arithmetic.
 #define GEMM_IF(instruction) "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p " instruction "; }"
-#define GEMM_ACCESS(type)                                                                                                        \
-  if constexpr (kStore && kCount == 4)                                                                                           \
-    asm volatile(GEMM_IF("st.global.v4." type " [%1], {%2, %3, %4, %5}")::"r"(inside), "l"(address), "r"(w[0]), "r"(w[1]),      \
-                 "r"(w[2]), "r"(w[3]) : "memory");                                                                               \
-  else if constexpr (kStore)                                                                                                     \
-    asm volatile(GEMM_IF("st.global." type " [%1], %2")::"r"(inside), "l"(address), "r"(w[0]) : "memory");                       \
-  else if constexpr (kCount == 4)                                                                                                \
-    asm volatile(GEMM_IF("ld.global.v4." type " {%1, %2, %3, %4}, [%5]")                                                         \
-                 : "+r"(inside), "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]) : "l"(address) : "memory");                      \
-  else                                                                                                                           \
-    asm volatile(GEMM_IF("ld.global." type " %1, [%2]") : "+r"(inside), "+r"(w[0]) : "l"(address) : "memory");
+#define GEMM_ACCESS(type)                                                                                       \
+  if constexpr (kStore && kCount == 4)                                                                          \
+    asm volatile(GEMM_IF("st.global.v4." type " [%1], {%2, %3, %4, %5}")::"r"(inside), "l"(address), "r"(w[0]), \
+                 "r"(w[1]), "r"(w[2]), "r"(w[3])                                                                \
+                 : "memory");                                                                                   \
+  else if constexpr (kStore)                                                                                    \
+    asm volatile(GEMM_IF("st.global." type " [%1], %2")::"r"(inside), "l"(address), "r"(w[0]) : "memory");      \
+  else if constexpr (kCount == 4)                                                                               \
+    asm volatile(GEMM_IF("ld.global.v4." type " {%1, %2, %3, %4}, [%5]")                                        \
+                 : "+r"(inside), "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3])                                 \
+                 : "l"(address)                                                                                 \
+                 : "memory");                                                                                   \
+  else asm volatile(GEMM_IF("ld.global." type " %1, [%2]") : "+r"(inside), "+r"(w[0]) : "l"(address) : "memory");
 
 template <bool kStore, int kBytes, int kCount>
 void access_if(int inside, i64 address, unsigned* w) {
-  if constexpr (kBytes == 4) { GEMM_ACCESS("u32") }
-  else if constexpr (kBytes == 2) { GEMM_ACCESS("u16") }
-  else { GEMM_ACCESS("u8") }
+  if constexpr (kBytes == 4) {
+    GEMM_ACCESS("u32")
+  } else if constexpr (kBytes == 2) {
+    GEMM_ACCESS("u16")
+  } else {
+    GEMM_ACCESS("u8")
+  }
 }
 
 // Run i starts `step(i)` past `first`; `room` is how far the result reaches from `first`. With kVectors, runs are
@@ -65,12 +72,15 @@ struct Runs {
       int earliest = i;
 #pragma unroll
       for (int j = i - 1; j >= 0; --j)
-        if (Place apart = step(i) - step(j); !apart.group && (kSameAcross || !apart.line) && (kSameAlong || !apart.position)) earliest = j;
+        if (Place apart = step(i) - step(j);
+            !apart.group && (kSameAcross || !apart.line) && (kSameAlong || !apart.position))
+          earliest = j;
       return earliest;
     };
     auto is_original = [&](int i) { return original(i) == i; };
     each([&](int i, int j) { words[i][j] = 0; });
-    if (kVectors && !kSameAlong && grid.aligned(kBytes)) access<false, kBytes, kVectors ? 4 : 1, kLength>(grid, words, is_original);
+    if (kVectors && !kSameAlong && grid.aligned(kBytes))
+      access<false, kBytes, kVectors ? 4 : 1, kLength>(grid, words, is_original);
     else access<false, kBytes, 1, kSameAlong ? 1 : kLength>(grid, words, is_original);
     each([&](int i, int j) { words[i][j] = words[original(i)][kSameAlong ? 0 : j]; });
   }
@@ -95,7 +105,8 @@ struct Runs {
       before = at;
 #pragma unroll
       for (int j = 0; j < kUpTo; j += kCount) {
-        bool inside = (at.group < room.group) & (at.line < room.line) & (at.position + (kVectors ? 0 : j) < room.position);
+        bool inside =
+            (at.group < room.group) & (at.line < room.line) & (at.position + (kVectors ? 0 : j) < room.position);
         access_if<kStore, kBytes, kCount>(inside, address + j * grid.position, words[i] + j);
       }
     }

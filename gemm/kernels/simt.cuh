@@ -21,10 +21,10 @@ class Simt {
     Work work = args.work(blockIdx.x, Shape::kM, Shape::kN);
     await_earlier_kernels();
 
-    auto a = iterator<typename Mma::IteratorA, cutlass::layout::RowMajor>(
-        args.a, args.a_strides, work, work.row, {args.m - work.row, work.k_count});
-    auto b = iterator<typename Mma::IteratorB, cutlass::layout::ColumnMajor>(
-        args.b, args.b_strides, work, work.col, {work.k_count, args.n - work.col});
+    auto a = iterator<typename Mma::IteratorA, cutlass::layout::RowMajor>(args.a, args.a_strides, work, work.row,
+                                                                          {args.m - work.row, work.k_count});
+    auto b = iterator<typename Mma::IteratorB, cutlass::layout::ColumnMajor>(args.b, args.b_strides, work, work.col,
+                                                                             {work.k_count, args.n - work.col});
     typename Mma::FragmentC sums;
     sums.clear();
     Mma mma(*reinterpret_cast<typename Mma::SharedStorage*>(shared), thread, warp, lane);
@@ -35,7 +35,8 @@ class Simt {
  private:
   // Starts at the tile's corner, so that CUTLASS's 32-bit coordinates never span a whole operand.
   template <class Iterator, class AlongK>
-  static Iterator iterator(const float* data, const Strides& strides, const Work& work, int row, cutlass::MatrixCoord extent) {
+  static Iterator iterator(const float* data, const Strides& strides, const Work& work, int row,
+                           cutlass::MatrixCoord extent) {
     using Layout = typename Iterator::Layout;
     Layout layout(cutlass::platform::is_same<Layout, AlongK>::value ? strides.row : strides.col);
     data += work.batch.offset(strides.batch) + row * strides.row + work.k_begin * strides.col;

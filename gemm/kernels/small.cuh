@@ -27,7 +27,8 @@ struct SmallOperand {
     tile += group * kMatrix;
 #pragma unroll
     for (int i = 0; i < kMine * 4 / kLength; ++i) {
-      Run run = *reinterpret_cast<const Run*>(kAlongK ? tile + row(sharer, i) * kPitch + k : tile + (k + i) * kPitch + row(sharer, 0));
+      Run run = *reinterpret_cast<const Run*>(kAlongK ? tile + row(sharer, i) * kPitch + k
+                                                      : tile + (k + i) * kPitch + row(sharer, 0));
 #pragma unroll
       for (int j = 0; j < kLength; ++j) (kAlongK ? values[i][j] : values[j][i]) = run[j];
     }
@@ -35,7 +36,8 @@ struct SmallOperand {
 };
 
 // A block multiplies kGroups matrices' kM x kN tiles, kK deep at a time. A thread holds kMineM x kMineN sums.
-template <int kGroups, int kM, int kN, int kK, int kMineM, int kMineN, bool kAlongKA, bool kAlongKB, int kThreads, int kStages, int kStageBytes>
+template <int kGroups, int kM, int kN, int kK, int kMineM, int kMineN, bool kAlongKA, bool kAlongKB, int kThreads,
+          int kStages, int kStageBytes>
 class Small {
   using A = SmallOperand<kGroups, kM, kK, kMineM, kAlongKA, kThreads>;
   using B = SmallOperand<kGroups, kN, kK, kMineN, kAlongKB, kThreads>;
@@ -53,8 +55,10 @@ class Small {
     int group = thread / B::kSharers / A::kSharers % kGroups, lane = thread / kOwners;
     Work work = args.work(blockIdx.x, kM, kN, kGroups);
     int groups = args.batch[0] - work.batch.at[0], steps = ceil_div(work.k_count, kK);
-    typename A::Reader a(args.a, args.a_strides, work.batch, work.row, work.k_begin, groups, args.m - work.row, args.a_is_hot);
-    typename B::Reader b(args.b, args.b_strides, work.batch, work.col, work.k_begin, groups, args.n - work.col, args.b_is_hot);
+    typename A::Reader a(args.a, args.a_strides, work.batch, work.row, work.k_begin, groups, args.m - work.row,
+                         args.a_is_hot);
+    typename B::Reader b(args.b, args.b_strides, work.batch, work.col, work.k_begin, groups, args.n - work.col,
+                         args.b_is_hot);
     await_earlier_kernels();
 
     float sums[kMineM][kMineN] = {};
@@ -66,6 +70,7 @@ class Small {
         b.template read<B>(stage + A::kFloats, ahead * kK, work.k_count - ahead * kK, thread);
       }
       commit_copies();
+      if (step == -1) prefetch_line_ends<false, kGroups, kM, kN, kN, kThreads>(args, work, thread);
       if (step < 0) continue;
       await_copies<kStages - 1>();
       const float* stage = stages + unsigned(step) % kStages * kStageFloats;

@@ -51,14 +51,19 @@ struct RawTile {
   static int swizzle(unsigned line) { return kAlongK ? line % 8 * 4 : line / 8 * 8 % kPadded; }
 
   // `rows` is the operand's whole height.
-  static Reader reader(const float* data, const Strides& strides, const BatchIndex& batch, int row, int k, int rows, bool hot = false) {
+  static Reader reader(const float* data, const Strides& strides, const BatchIndex& batch, int row, int k, int rows,
+                       bool hot = false) {
     return Reader(data, strides, batch, row, k, 1, min(kRows, rows - row), hot);
   }
 
-  static void fill(const Reader& reader, float* tile, int k, int depth, int thread) { reader.template read<RawTile>(tile, k, depth, thread); }
+  static void fill(const Reader& reader, float* tile, int k, int depth, int thread) {
+    reader.template read<RawTile>(tile, k, depth, thread);
+  }
 
   // The byte offset of a value.
-  static unsigned at(int row, int k) { return 4 * (kAlongK ? index(0, row, k) ^ swizzle(row) : index(0, k, row) ^ swizzle(k)); }
+  static unsigned at(int row, int k) {
+    return 4 * (kAlongK ? index(0, row, k) ^ swizzle(row) : index(0, k, row) ^ swizzle(k));
+  }
 
   // Reads kCount consecutive k from `at(row + rows, k + depth)` on, given `at(row, k)`. Neither sum may carry, and
   // with constant `rows` and `depth` the addresses cost next to no registers.
@@ -69,15 +74,19 @@ struct RawTile {
 #pragma unroll
     for (int i = 0; i < kCount; i += kLength) {
       unsigned step = at(rows, depth + i);
-      Run run = *reinterpret_cast<const Run*>(reinterpret_cast<const char*>(tile) + (offset ^ (step & kSwizzled)) + (step & ~kSwizzled));
+      Run run = *reinterpret_cast<const Run*>(reinterpret_cast<const char*>(tile) + (offset ^ (step & kSwizzled)) +
+                                              (step & ~kSwizzled));
 #pragma unroll
       for (int j = 0; j < kLength; ++j) values[i + j] = run[j];
     }
   }
 
   // A thread splits 8 values of one row in each pass.
-  static constexpr int kAtOnce = smaller(kRows, 32), kSideBySide = kAlongK ? 8 : kAtOnce, kSplitPasses = kRows / kAtOnce;
-  static int split_row(unsigned thread, int pass) { return thread % kSideBySide + thread / (4 * kSideBySide) * kSideBySide + pass * kAtOnce; }
+  static constexpr int kAtOnce = smaller(kRows, 32), kSideBySide = kAlongK ? 8 : kAtOnce,
+                       kSplitPasses = kRows / kAtOnce;
+  static int split_row(unsigned thread, int pass) {
+    return thread % kSideBySide + thread / (4 * kSideBySide) * kSideBySide + pass * kAtOnce;
+  }
 
   // Writes the tile's pieces as wgmma reads them: [plane][chunk][row][8]. `scale(pass)` multiplies a row first.
   template <class Format, class Scale>

@@ -16,7 +16,8 @@ namespace gemm {
 // kPlaneStages, kSharedBytes, and the instructions MmaBf16 and MmaF16.
 template <class Config>
 class Tensor {
-  static constexpr int kM = Config::kRows, kPanel = Config::kPanel, kPanels = Config::kPanels, kN = kPanel * kPanels, kConsumerWarps = kM / 16;
+  static constexpr int kM = Config::kRows, kPanel = Config::kPanel, kPanels = Config::kPanels, kN = kPanel * kPanels,
+                       kConsumerWarps = kM / 16;
   static constexpr int kConsumers = kM / 64;
   static constexpr bool kPacked = Config::kPacked;
 
@@ -50,8 +51,10 @@ class Tensor {
  public:
   static void multiply(const Arguments& args) {
     extern __shared__ __align__(128) char memory[];
-    // After a shuffle the compiler keeps the address, and does not derive it from a slow special register at every step.
-    Shared& shared = *static_cast<Shared*>(__cvta_shared_to_generic(__shfl_sync(~0u, cute::cast_smem_ptr_to_uint(memory), 0)));
+    // After a shuffle the compiler keeps the address, and does not derive it from a slow special register at every
+    // step.
+    Shared& shared =
+        *static_cast<Shared*>(__cvta_shared_to_generic(__shfl_sync(~0u, cute::cast_smem_ptr_to_uint(memory), 0)));
     if (threadIdx.x == 0) {
       shared.raw_barriers.init(kRawThreads, kConsumerWarps + (kPacked ? 0 : 4));
       shared.plane_barriers.init(kPacked ? 1 : 4, kConsumerWarps);
@@ -75,7 +78,11 @@ class Tensor {
 
  private:
   Tensor(const Arguments& args, Shared& shared)
-      : args_(args), shared_(shared), raw_{shared.raw_barriers}, planes_{shared.plane_barriers}, f16_(Packed::are_f16(args)) {}
+      : args_(args),
+        shared_(shared),
+        raw_{shared.raw_barriers},
+        planes_{shared.plane_barriers},
+        f16_(Packed::are_f16(args)) {}
 
   template <class Body>
   void each_work(Body body) {
@@ -87,6 +94,9 @@ class Tensor {
 
   void load(const Work& work) {
     int thread = threadIdx.x % kRawThreads, bytes = depth() * Packed::bytes_per_k(f16_);
+    constexpr bool kTransposed = Config::kTransposedOut;
+    prefetch_line_ends<kTransposed, 1, kTransposed ? kN : kM, kTransposed ? kM : kN, kTransposed ? 64 : Store::kWidth,
+                       kRawThreads>(args_, work, thread);
     auto a = A::reader(args_.a, args_.a_strides, work.batch, work.row, work.k_begin, args_.m);
     auto b = B::reader(args_.b, args_.b_strides, work.batch, work.col, work.k_begin, args_.n, args_.b_is_hot);
     const char* packed = kPacked ? Packed::origin(args_, f16_) + Packed::offset(args_, work, f16_) : nullptr;
@@ -112,8 +122,8 @@ class Tensor {
     for (int k = 0; k < work.k_count; k += kRawDepth, raw_.advance(), planes_.advance()) {
       raw_.await_full();
       planes_.await_empty();
-      B::template split<Bf16x6>(shared_.raw[raw_.stage] + A::kFloats, shared_.planes[planes_.stage], threadIdx.x % kRawThreads,
-                                [](int) { return 1 / kBf16Unscale; });
+      B::template split<Bf16x6>(shared_.raw[raw_.stage] + A::kFloats, shared_.planes[planes_.stage],
+                                threadIdx.x % kRawThreads, [](int) { return 1 / kBf16Unscale; });
       planes_.filled_by_warp();
       raw_.release();
     }
@@ -125,7 +135,8 @@ class Tensor {
     float scales[2];
 #pragma unroll
     for (int i = 0; i < 2; ++i)
-      scales[i] = reciprocal_of_power(f16_ ? RowNumbers{args_}.unscales_a(work.batch)[work.row + row + 8 * i] : kBf16Unscale);
+      scales[i] =
+          reciprocal_of_power(f16_ ? RowNumbers{args_}.unscales_a(work.batch)[work.row + row + 8 * i] : kBf16Unscale);
     unsigned offset = opaque(A::at(row, threadIdx.x % 4 * 8));
     Totals totals = {};
     Packed::with_format(f16_, [&](auto format) { sum<decltype(format)>(work, offset, scales, totals); });
@@ -139,7 +150,8 @@ class Tensor {
 #pragma unroll 1
     for (int k = 0; k < work.k_count; k += depth()) {
       for (int i = 0; i < depth(); i += kRawDepth, raw_.advance()) raw_.await_full(), raw_.release();
-      for (int panel = 0; panel < kPanels && has_panel(work, panel); ++panel, planes_.advance()) planes_.await_full(), planes_.release();
+      for (int panel = 0; panel < kPanels && has_panel(work, panel); ++panel, planes_.advance())
+        planes_.await_full(), planes_.release();
     }
   }
 
@@ -161,7 +173,8 @@ class Tensor {
     float values[2][8];
     raw_.await_full();
 #pragma unroll
-    for (int half = 0; half < 2; ++half) A::template read<8>(shared_.raw[raw_.stage], offset, 8 * half, 0, values[half]);
+    for (int half = 0; half < 2; ++half)
+      A::template read<8>(shared_.raw[raw_.stage], offset, 8 * half, 0, values[half]);
     raw_.release();
     raw_.advance();
 #pragma unroll
@@ -184,7 +197,8 @@ class Tensor {
   void add_panel(const Pieces<Format>& a, float (&totals)[kPanel / 2]) {
     using Mma = cute::conditional_t<Format::kPlanes == 2, typename Config::MmaF16, typename Config::MmaBf16>;
     // An unswizzled descriptor, in units of 16 bytes: 8 x 8 blocks lie kPanel apart along k and 8 apart along n.
-    uint64_t b = (cute::cast_smem_ptr_to_uint(shared_.planes[planes_.stage]) & 0x3FFFF) >> 4 | uint64_t(kPanel) << 16 | uint64_t(8) << 32;
+    uint64_t b = (cute::cast_smem_ptr_to_uint(shared_.planes[planes_.stage]) & 0x3FFFF) >> 4 | uint64_t(kPanel) << 16 |
+                 uint64_t(8) << 32;
     float sums[kPanel / 2];
     planes_.await_full();
     cute::warpgroup_arrive();
@@ -195,7 +209,8 @@ class Tensor {
       for (int plane = 0; plane <= order; ++plane)
 #pragma unroll
         for (int k = 0; k < Format::kDepth; k += 16, add = true)
-          issue<Mma>(a[plane][k / 16], b + ((order - plane) * Format::kDepth + k) / 8 * kPanel, sums, add, cute::make_int_sequence<kPanel / 2>());
+          issue<Mma>(a[plane][k / 16], b + ((order - plane) * Format::kDepth + k) / 8 * kPanel, sums, add,
+                     cute::make_int_sequence<kPanel / 2>());
     cute::warpgroup_commit_batch();
     cute::warpgroup_wait<0>();
 #pragma unroll

@@ -5,73 +5,89 @@
 
 namespace gemm {
 
+// The totals pass through shared memory a patch at a time. A patch has the longest lines that its size allows,
+// because each end of an unaligned line is a partly written sector.
 template <int kN, bool kTransposed>
 class TensorStore {
-  // The totals pass through shared memory a patch at a time. The pitches avoid bank conflicts.
-  static constexpr int kRows = 16, kCols = smaller(kN, 32), kMine = kCols / 2;
-  static constexpr int kLines = kTransposed ? kCols : kRows, kWidth = kTransposed ? kRows : kCols, kPitch = kTransposed ? 20 : 40;
+  static constexpr int kRows = !kTransposed && kN % 64 == 0 ? 8 : 16, kCols = smaller(kN, 512 / kRows);
+  static constexpr int kDown = 16 / kRows, kPatches = kDown * kN / kCols, kMine = kRows * kCols / 32,
+                       kMineRows = kRows / 8;
+  static constexpr int kLines = kTransposed ? kCols : kRows,
+                       kPitch = kTransposed ? 20 : 512 / kRows + 8;  // no bank conflicts
 
-  // Where wgmma keeps a thread's sum number i.
-  static int row_of(unsigned lane, int i) { return lane / 4 + i / 2 % 2 * 8; }
-  static int col_of(unsigned lane, int i) { return i / 4 * 8 + lane % 4 * 2 + i % 2; }
+  // A thread has pairs of sums. These say where pair i lies in a patch, and among the thread's totals.
+  static int row_of(unsigned lane, int pair) { return lane / 4 + pair % kMineRows * 8; }
+  static int col_of(unsigned lane, int pair) { return pair / kMineRows * 8 + lane % 4 * 2; }
+  static constexpr int total_of(int patch, int pair) {
+    return patch / kDown * kCols / 2 + 2 * (pair * kDown + patch % kDown);
+  }
   static int in_patch(int row, int col) { return kTransposed ? col * kPitch + row : row * kPitch + col; }
 
  public:
-  static constexpr int kPatchFloats = 640;
+  static constexpr int kPatchFloats = 640, kWidth = kTransposed ? kRows : kCols;
 
   // `unscale` is for the thread's two rows. `column_unscales` is for every column, or null under bf16x6.
-  static void store(const Arguments& args, const Work& work, int row, const float (&totals)[kN / 2], const float (&unscale)[2],
-                    const float* column_unscales, float* patch) {
-    if (row >= args.m) return;
+  static void store(const Arguments& args, const Work& work, int first_row, const float (&totals)[kN / 2],
+                    const float (&unscale)[2], const float* column_unscales, float* patch) {
+    if (first_row >= args.m) return;
     Output<kTransposed> output(args, work);
     unsigned lane = opaque(threadIdx.x) % 32;
 #pragma unroll 1
-    for (int first = 0, col = work.col; first < kN / 2 && col < args.n; first += kMine, col += kCols) {
+    for (unsigned number = 0; number < kPatches; ++number) {
+      int row = first_row + number % kDown * kRows, col = work.col + number / kDown * kCols;
+      if (col >= args.n) break;
       float sums[kMine], poison = 0;
 #pragma unroll
-      for (int i = 0; i < kMine; i += 4) {
-        float2 pair{kBf16Unscale, kBf16Unscale};
-        if (column_unscales) pair = *reinterpret_cast<const float2*>(column_unscales + col + col_of(lane, i));
-        sums[i] = sums[i + 2] = pair.x, sums[i + 1] = sums[i + 3] = pair.y;
+      for (int pair = 0; pair < kMine / 2; ++pair) {
+        float2 scales{kBf16Unscale, kBf16Unscale};
+        if (column_unscales) scales = *reinterpret_cast<const float2*>(column_unscales + col + col_of(lane, pair));
+        sums[2 * pair] = scales.x, sums[2 * pair + 1] = scales.y;
       }
-      times_totals<0>(totals, first, sums);
+      times_totals<0, kPatches>(totals, number, sums);
 #pragma unroll
-      for (int i = 0; i < kMine; ++i) poison = fmaf(sums[i] *= unscale[i / 2 % 2], 0.0f, poison);
+      for (int i = 0; i < kMine; ++i)
+        poison = fmaf(sums[i] *= (number % kDown + i / 2 % kMineRows ? unscale[1] : unscale[0]), 0.0f, poison);
       __syncwarp();
 #pragma unroll
-      for (int i = 0; i < kMine; i += 2) {
-        float* to = patch + in_patch(row_of(lane, i), col_of(lane, i));
-        if (kTransposed) to[0] = sums[i], to[kPitch] = sums[i + 1];
-        else *reinterpret_cast<float2*>(to) = {sums[i], sums[i + 1]};
+      for (int pair = 0; pair < kMine / 2; ++pair) {
+        float* to = patch + in_patch(row_of(lane, pair), col_of(lane, pair));
+        if (kTransposed) to[0] = sums[2 * pair], to[kPitch] = sums[2 * pair + 1];
+        else *reinterpret_cast<float2*>(to) = {sums[2 * pair], sums[2 * pair + 1]};
       }
       __syncwarp();
       if (__any_sync(~0u, poison != 0)) mend(args, work, row, col, patch);
-      output.template store_tile<1, kLines, kWidth, kPitch, 32>(patch, kTransposed ? col : row, kTransposed ? row : col, lane);
+      output.template store_tile<1, kLines, kWidth, kPitch, 32>(patch, kTransposed ? col : row, kTransposed ? row : col,
+                                                                lane);
     }
   }
 
  private:
-  // Registers cannot be indexed at run time, so this branches to the patch that starts at `first`.
-  template <int kFirst>
-  static void times_totals(const float (&totals)[kN / 2], int first, float (&sums)[kMine]) {
-    if constexpr (kFirst + kMine < kN / 2)
-      if (first != kFirst) return times_totals<kFirst + kMine>(totals, first, sums);
+  // Registers cannot be indexed at run time, so this branches to the patch, which is in [kFirst, kEnd).
+  template <int kFirst, int kEnd>
+  static void times_totals(const float (&totals)[kN / 2], unsigned number, float (&sums)[kMine]) {
+    if constexpr (constexpr int kMiddle = (kFirst + kEnd) / 2; kMiddle > kFirst) {
+      if (number < kMiddle) times_totals<kFirst, kMiddle>(totals, number, sums);
+      else times_totals<kMiddle, kEnd>(totals, number, sums);
+    } else {
 #pragma unroll
-    for (int i = 0; i < kMine; ++i) asm volatile("mul.rn.f32 %0, %0, %1;" : "+f"(sums[i]) : "f"(totals[kFirst + i]));
+      for (int i = 0; i < kMine; ++i)
+        asm volatile("mul.rn.f32 %0, %0, %1;" : "+f"(sums[i]) : "f"(totals[total_of(kFirst, i / 2) + i % 2]));
+    }
   }
 
   // Inf, NaN and overflow of the scaled values all end as a non-finite sum. Plain multiply-adds give the right one.
-  // A lane takes one column of the patch, a few rows at a time.
+  // A lane takes a few rows of one column at a time.
   static void mend(const Arguments& args, const Work& work, int first_row, int first_col, float* patch) {
     constexpr int kAtOnce = 4, kStretch = 64;
-    int col = opaque(threadIdx.x) % 32, rows = col < min(kCols, args.n - first_col) ? min(kRows, args.m - first_row) : 0;
+    const Strides &sa = args.a_strides, &sb = args.b_strides;
 #pragma unroll 1
-    for (int row = 0; row < rows; row += kAtOnce) {
+    for (unsigned task = opaque(threadIdx.x) % 32; task < kCols * kRows / kAtOnce; task += 32) {
+      int col = task % kCols, row = task / kCols * kAtOnce,
+          rows = col < args.n - first_col ? args.m - first_row - row : 0;
       unsigned open = 0;  // the sums that more terms can still change
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i)
-        if (float& sum = patch[in_patch(row + i, col)]; row + i < rows && !isfinite(sum)) open |= 1 << i, sum = 0;
-      const Strides &sa = args.a_strides, &sb = args.b_strides;
+        if (float& sum = patch[in_patch(row + i, col)]; i < rows && !isfinite(sum)) open |= 1 << i, sum = 0;
       const float* a = args.a + work.batch.offset(sa.batch) + (first_row + row) * sa.row + work.k_begin * sa.col;
       const float* b = args.b + work.batch.offset(sb.batch) + (first_col + col) * sb.row + work.k_begin * sb.col;
 #pragma unroll 1

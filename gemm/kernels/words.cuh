@@ -27,8 +27,17 @@ inline unsigned to_bool(bool x) { return x; }
 // The normal distribution function, within 2e-7, in half the instructions of erff. The polynomial is a weighted
 // minimax fit of log2 of the lower tail on [0, 6.5], and keeps falling beyond.
 inline float ndtr(float x) {
-  constexpr float kCoefficients[] = {-1.88604456e-08f, 6.15843305e-07f, -8.52356516e-06f, 6.33113668e-05f, -0.000238609297f, -7.58199749e-05f,
-                                     0.00702792918f, -0.0524882451f, -0.459207982f, -1.1511054f, -1.0f};
+  constexpr float kCoefficients[] = {-1.88604456e-08f,
+                                     6.15843305e-07f,
+                                     -8.52356516e-06f,
+                                     6.33113668e-05f,
+                                     -0.000238609297f,
+                                     -7.58199749e-05f,
+                                     0.00702792918f,
+                                     -0.0524882451f,
+                                     -0.459207982f,
+                                     -1.1511054f,
+                                     -1.0f};
   float exponent = kCoefficients[0], tail;
 #pragma unroll
   for (int i = 1; i < 11; ++i) exponent = fmaf(exponent, fabsf(x), kCoefficients[i]);

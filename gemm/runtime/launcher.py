@@ -50,7 +50,7 @@ class Launcher:
         beta: float,
         stream: int,
     ) -> None:
-        if (a | b | c | out) & 3 or extras:
+        if a & 3 or b & 3 or c & 3 or out & 3 or extras:
             self._check_alignment(a, b, c, out, extras)
         if alpha and self._has_product:
             ready = self._mine.with_product.get(stream) or self._prepare(stream, True)

@@ -1,4 +1,4 @@
-/* Runs an export from several threads at once: caller INPUT OUTPUT, with M, N and K defined.
+/* Runs an export from several threads at once: caller INPUT OUTPUT, with ROWS, COLS and DEPTH defined.
  * INPUT holds a, b, c and a row of biases; OUTPUT gets each thread's result. */
 #include <cuda.h>
 #include <pthread.h>
@@ -8,17 +8,17 @@
 #include "layer.h"
 
 #define CHECK(call) if (call) { fprintf(stderr, "%s failed\n", #call); exit(1); }
-enum { THREADS = 4, INPUTS = M * K + K * N + M * N + N };
+enum { THREADS = 4, INPUTS = ROWS * DEPTH + DEPTH * COLS + ROWS * COLS + COLS };
 
 static CUcontext context;
 static CUdeviceptr inputs;
-static float host[INPUTS], results[THREADS][M * N];
+static float host[INPUTS], results[THREADS][ROWS * COLS];
 
 static void* run(void* result) {
   CUdeviceptr out, workspace;
   CUstream stream;
   size_t size = layer_workspace_size();
-  const float *a = (const float*)inputs, *b = a + M * K, *c = b + K * N, *bias = c + M * N;
+  const float *a = (const float*)inputs, *b = a + ROWS * DEPTH, *c = b + DEPTH * COLS, *bias = c + ROWS * COLS;
   CHECK(cuCtxSetCurrent(context) || cuStreamCreate(&stream, 0));
   CHECK(cuMemAlloc(&out, sizeof results[0]) || cuMemAlloc(&workspace, size + 1));
   CHECK(layer_run(a, 0, c, (float*)out, 1, 0, bias, 1, (void*)workspace, size, stream) != LAYER_BAD_POINTER);

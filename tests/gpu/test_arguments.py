@@ -104,7 +104,7 @@ def test_a_broadcast_operand_is_not_expanded():
 
 def test_bad_device_arrays_raise_before_anything_runs():
     a, out = full((4, 4)), full((4, 4), 5)
-    gemm.matmul(a, a, out=out)
+    gemm.matmul(a, a, out=out.clone())
     for x, y, target, error, words in [
         (a, a.double(), out, TypeError, r"b is float64.*\.float\(\)"),
         (a, a.cpu(), out, TypeError, r"b is on the host and a is on a GPU.*\.cuda\(\)"),

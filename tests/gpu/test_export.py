@@ -31,9 +31,9 @@ def test_a_c_program_gives_pythons_bits(kernel, tmp_path):
     flags = [
         "-Wall",
         "-Werror",
-        f"-DM={M}",
-        f"-DN={N}",
-        f"-DK={K}",
+        f"-DROWS={M}",
+        f"-DCOLS={N}",
+        f"-DDEPTH={K}",
         f"-I{tmp_path}",
         f"-I{find_nvidia_header_directory('cudart')}",
     ]

@@ -77,7 +77,7 @@ def test_a_plan_with_an_epilogue():
 
 
 def test_bad_runs_raise_and_leave_out_alone():
-    plan, a, out = gemm.plan(32, 32, 32, tile=gemm.tiles()[0], split_k=2), full((32, 32)), full((32, 32), 5)
+    plan, a, out = gemm.plan(32, 32, 32, tile=gemm.tiles()[0], split_k=2), full((34, 32))[1:33], full((32, 32), 5)
     size = plan.workspace_size
     workspace = bytes_of(size + 256)
     plan.run(a, a, a.clone(), workspace=workspace[:size])
@@ -90,7 +90,7 @@ def test_bad_runs_raise_and_leave_out_alone():
         ({"a": a.half()}, TypeError, "a is float16"),
         ({"a": a.cpu()}, TypeError, "on the host"),
         ({"a": out}, ValueError, "out overlaps a"),
-        ({"b": a.data_ptr() + 2}, ValueError, "multiple of 4 bytes"),
+        ({"b": a.data_ptr() - 2}, ValueError, "multiple of 4 bytes"),
         ({"b": 0}, ValueError, "pointer b"),
         ({"a": a.clone().requires_grad_()}, ValueError, "requires grad"),
         ({"beta": 1.0}, ValueError, "c=out"),

@@ -10,7 +10,7 @@ from gemm.problem import LAYOUTS
 
 SMALL = [
     "small_128x4x4x4",
-    "small_256x2x2x4",
+    "small_128x2x2x4",
     "small_2x32x32x32",
     "small_1x64x64x8",
     "small_1x1x32x128",
