@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from gemm.errors import CompileError
 
 KERNELS = Path(__file__).parent.parent / "kernels"
-OPTIONS = ("-std=c++17", "-default-device", "-DNDEBUG", "--ptxas-options=-v")
+OPTIONS = ("-std=c++17", "-default-device", "-DNDEBUG", "--pre-include=compatibility.cuh", "--ptxas-options=-v")
 
 
 class Compiled(NamedTuple):
