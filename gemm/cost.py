@@ -65,6 +65,13 @@ def fetching(schedule: Schedule, gpu: Gpu) -> float:
     return ceil_div(schedule.units, gpu.sms) * floats / max(schedule.units, 1) / 8 / gpu.megahertz
 
 
+def floor_of(schedule: Schedule, products_per_cycle: float, gpu: Gpu) -> float:
+    """Microseconds for the launches and for the busiest SM's arithmetic at its peak."""
+    products = schedule.group * schedule.m * schedule.n * min(schedule.slice_length, schedule.problem.k)
+    launches = 1 + (schedule.slices > 1)
+    return launches + ceil_div(schedule.units, gpu.sms) * products / products_per_cycle / gpu.megahertz
+
+
 def finishing(schedule: Schedule, gpu: Gpu) -> dict[str, float]:
     """The serial terms of the launch that adds split-K's slices."""
     slices, size = schedule.slices, partial_size(schedule.problem)

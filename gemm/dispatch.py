@@ -51,8 +51,19 @@ def choose(problem: Problem, gpu: Gpu, request: Request) -> Choice:
     """From the first of: the request, the user's tuning, the cost model."""
     if request.tile is None and request.split_k is None and (choice := _tuned(problem, gpu, request)):
         return choice
-    config = ranked(problem, gpu, request)[0][1]
+    config = _fastest(problem, gpu, request)
     return Choice(config, "the cost model's choice" if request.tile is None else "named by the caller")
+
+
+def _fastest(problem: Problem, gpu: Gpu, request: Request) -> Config:
+    """The first of `ranked`, without predicting the configs whose floor already loses."""
+    configs = candidates(problem, gpu, request)
+    best, winner = float("inf"), 0
+    for floor, index in sorted((family_of(c.tile).floor(problem, c, gpu), i) for i, c in enumerate(configs)):
+        if floor > best:
+            break
+        best, winner = min((best, winner), (predict(problem, configs[index], gpu), index))
+    return configs[winner]
 
 
 def _tuned(problem: Problem, gpu: Gpu, request: Request) -> Choice | None:

@@ -41,28 +41,25 @@ class Program:
     workspace_size: int
 
 
-class Schedule(NamedTuple):
-    """A problem cut into units of work: `group` matrices' m x n tiles, over `slice_length` of k."""
+class Schedule:
+    """A problem cut into units of work: `group` matrices' m x n tiles, over `slice_length` of k.
 
-    problem: Problem
-    m: int
-    n: int
-    slice_length: int
-    group: int = 1
-    band: int = 16  # rows of tiles that are finished before the next are begun
+    `band` rows of tiles are finished before the next are begun.
+    """
 
-    @property
-    def slices(self) -> int:
-        return ceil_div(self.problem.k, self.slice_length)
-
-    @property
-    def tiles(self) -> int:
-        p = self.problem
-        return ceil_div(p.m, self.m) * ceil_div(p.n, self.n) * ceil_div(p.batch[0], self.group) * prod(p.batch[1:])
-
-    @property
-    def units(self) -> int:
-        return self.tiles * self.slices
+    def __init__(self, problem: Problem, m: int, n: int, slice_length: int, group: int = 1, band: int = 16) -> None:
+        self.problem, self.m, self.n, self.slice_length, self.group, self.band = (
+            problem,
+            m,
+            n,
+            slice_length,
+            group,
+            band,
+        )
+        inner, middle, outer = problem.batch
+        self.tiles = ceil_div(problem.m, m) * ceil_div(problem.n, n) * ceil_div(inner, group) * middle * outer
+        self.slices = ceil_div(problem.k, slice_length)
+        self.units = self.tiles * self.slices
 
     @property
     def splits_sectors(self) -> bool:

@@ -1,6 +1,7 @@
 """A batched product as sizes and strides: all that dispatch and the kernel families know of a call."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
@@ -68,11 +69,11 @@ class Problem:
     function: Function = IDENTITY
     ready: tuple[int, int] = (0, 0)  # bytes from a and from b to what gemm.pack made of it, or 0
 
-    @property
+    @cached_property
     def count(self) -> int:
         return prod(self.batch)
 
-    @property
+    @cached_property
     def outputs(self) -> int:
         return self.count * self.m * self.n
 
@@ -87,10 +88,16 @@ class Problem:
 
     def distinct(self, operand: Strides) -> tuple[int, ...]:
         """The batch shape of an operand without its broadcast dimensions."""
+        if self.count == 1:
+            return self.batch
         return tuple(size if stride else 1 for size, stride in zip(self.batch, operand.batch, strict=True))
 
     def transposed(self) -> "Problem":
         """The same work with the operands swapped, as out.T."""
+        return self._transposed
+
+    @cached_property
+    def _transposed(self) -> "Problem":
         out, c, *extras = (view.transposed() for view in (self.out, self.c, *self.extras))
         return Problem(
             self.n, self.m, self.k, self.batch, self.b, self.a, out, c, tuple(extras), self.function, self.ready[::-1]

@@ -37,7 +37,7 @@ def configs_to_measure(shape: Shape, gpu: Gpu) -> list[Config]:
         family = type(config.tile)
         counts[family] += 1
         near = predicted < SLACK * ranked[0][0] + 1 and counts[family] <= (6 if family is Tile else PER_FAMILY)
-        if near or (counts[family] <= 3 and predicted < 1000):
+        if near or (counts[family] <= (6 if family is Tile else 3) and predicted < 3000):
             chosen.append(config)
     return chosen
 
@@ -57,6 +57,9 @@ def fit(samples: Sequence[Sample], gpu: Gpu) -> dict[str, float]:
     cells: dict[str, list[tuple[float, int, int]]] = {}
     measured: list[float] = []
     owners = []
+    # precision="ieee" chooses among the CUDA-core configs alone, so they also compete among themselves.
+    alone = (sample | {"times": [row for row in sample["times"] if row[2] == "ieee"]} for sample in samples)
+    samples = [*samples, *(sample for sample in alone if len(sample["times"]) > 1)]
     for number, sample in enumerate(samples):
         problem = Shape(**sample["shape"]).storage.problem
         for name, split_k, arithmetic, microseconds in sample["times"]:

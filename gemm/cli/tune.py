@@ -52,7 +52,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--output", type=Path, required=True, metavar="FILE")
 
     parser = add_command(commands, "calibrate", calibrate)
-    parser.add_argument("--shapes", type=int, default=480, help="how many to draw")
+    parser.add_argument("--shapes", type=int, default=800, help="how many to draw")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--samples", type=Path, metavar="FILE", help="also save the timings")
     task = parser.add_mutually_exclusive_group(required=True)

@@ -9,6 +9,7 @@ from gemm.launch import Program
 from gemm.problem import Problem, ceil_div
 
 MAX_SPLIT_K = 2**20
+LEAST_SPLIT_DEPTH = 384  # a shorter k does not repay split-K's second launch
 
 
 class Config(NamedTuple):
@@ -43,12 +44,18 @@ class Family(Protocol):
     def fault(self, problem: Problem, config: Config, gpu: Gpu) -> str | None:
         """Why the config may not run the problem, if it may not."""
 
+    def floor(self, problem: Problem, config: Config, gpu: Gpu) -> float:
+        """Microseconds that the cost cannot fall below, worked out far more quickly."""
+
     def cost(self, problem: Problem, config: Config, gpu: Gpu) -> Cost: ...
 
     def program(self, problem: Problem, config: Config, gpu: Gpu) -> Program: ...
 
 
-def filling_splits(tiles: int, slots: Iterable[int], steps: int, least: int = 1) -> list[int]:
-    """`least`, and the splits of `steps` that bring `tiles` nearest to each count of slots from below."""
+def filling_splits(tiles: int, slots: Iterable[int], k: int, depth: int, least: int = 1) -> list[int]:
+    """`least`, and the splits of k in steps of `depth` that bring `tiles` nearest to each count of slots from below."""
+    if k < LEAST_SPLIT_DEPTH:
+        return [least]
+    steps = ceil_div(k, depth)
     wanted = {least} | {min(count // max(tiles, 1), steps, MAX_SPLIT_K) for count in slots}
-    return sorted({ceil_div(steps, ceil_div(steps, split)) if steps else 1 for split in wanted if split >= least})
+    return sorted({ceil_div(steps, ceil_div(steps, split)) for split in wanted if split >= least})

@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from gemm.cost import Cost, fetching, finishing, is_ragged, operand_floats, scalar_stores, transfer
+from gemm.cost import Cost, fetching, finishing, floor_of, is_ragged, operand_floats, scalar_stores, transfer
 from gemm.families.base import Config, filling_splits
 from gemm.hardware import Gpu
 from gemm.launch import Builder, Program, Schedule, entry_point, row_major, slice_length
@@ -39,7 +39,7 @@ def tiles_for(problem: Problem, gpu: Gpu) -> list[Tile]:
 def splits(problem: Problem, tile: Tile, precision: str, gpu: Gpu) -> list[int]:
     slots = gpu.sms * _resident(tile)
     count = _schedule(problem, Config(tile, 1, precision)).tiles
-    return filling_splits(count, (slots // 2, slots, 2 * slots), ceil_div(problem.k, 32))
+    return filling_splits(count, (slots // 2, slots, 2 * slots), problem.k, 32)
 
 
 def fault(problem: Problem, config: Config, gpu: Gpu) -> str | None:
@@ -48,6 +48,10 @@ def fault(problem: Problem, config: Config, gpu: Gpu) -> str | None:
             f"it needs {_shared_bytes(config.tile):,} bytes of shared memory, and {gpu.name} has {gpu.shared_bytes:,}"
         )
     return None
+
+
+def floor(problem: Problem, config: Config, gpu: Gpu) -> float:
+    return floor_of(_schedule(problem, config), 128, gpu)
 
 
 def cost(problem: Problem, config: Config, gpu: Gpu) -> Cost:

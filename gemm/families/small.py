@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from gemm.cost import Cost, fetching, finishing, is_ragged, operand_floats, scalar_stores, transfer
+from gemm.cost import Cost, fetching, finishing, floor_of, is_ragged, operand_floats, scalar_stores, transfer
 from gemm.families.base import Config, filling_splits
 from gemm.hardware import Gpu
 from gemm.launch import Builder, Program, Schedule, entry_point, row_major, slice_length
@@ -110,7 +110,7 @@ def _tiles(batch: int, m: int, n: int, k: int) -> list[SmallTile]:
 
 def splits(problem: Problem, tile: SmallTile, precision: str, gpu: Gpu) -> list[int]:
     count = _schedule(problem, Config(tile, 1, precision)).tiles
-    return filling_splits(count, (gpu.sms, 3 * gpu.sms, 6 * gpu.sms), ceil_div(problem.k, tile.k))
+    return filling_splits(count, (gpu.sms, 3 * gpu.sms, 6 * gpu.sms), problem.k, tile.k)
 
 
 def fault(problem: Problem, config: Config, gpu: Gpu) -> str | None:
@@ -118,6 +118,10 @@ def fault(problem: Problem, config: Config, gpu: Gpu) -> str | None:
     if needed > gpu.shared_bytes:
         return f"it needs {needed:,} bytes of shared memory, and {gpu.name} has {gpu.shared_bytes:,}"
     return None
+
+
+def floor(problem: Problem, config: Config, gpu: Gpu) -> float:
+    return floor_of(_schedule(problem, config), 128, gpu)
 
 
 def cost(problem: Problem, config: Config, gpu: Gpu) -> Cost:

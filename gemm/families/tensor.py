@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from math import prod
 
-from gemm.cost import Cost, fetching, finishing, is_ragged, operand_floats, scalar_stores, transfer
+from gemm.cost import Cost, fetching, finishing, floor_of, is_ragged, operand_floats, scalar_stores, transfer
 from gemm.families.base import Config, filling_splits
 from gemm.hardware import Gpu
 from gemm.launch import Builder, Launch, Program, Schedule, entry_point, prelude, slice_length
@@ -70,6 +70,8 @@ def tiles_for(problem: Problem, gpu: Gpu) -> list[TensorTile]:
         rows, cols = (problem.n, problem.m) if tile.swapped else (problem.m, problem.n)
         if rows < min(cols, 128) or (rows <= tile.rows // 2 and tile.rows > 64 and not tile.packed):
             return False
+        if tile.swapped and not tile.packed and cols >= 256 and rows <= 4 * cols:  # no better than its mirror image
+            return False
         narrowest = min(cols, 16 if problem.outputs < 2**19 else 32 if cols < 256 else 64)
         return narrowest <= tile.width < 2 * max(cols, 64 if tile.packed else 8 * tile.resident + 1)
 
@@ -81,7 +83,7 @@ def splits(problem: Problem, tile: TensorTile, precision: str, gpu: Gpu) -> list
     least = max(ceil_div(problem.k, _longest_slice(problem, precision)), 1)
     rounds = ceil_div(count * least, slots)
     wanted = (slots // 2, *(slots * (rounds + more) for more in range(3 if rounds < 4 else 0)))
-    return filling_splits(count, wanted, ceil_div(problem.k, PACK_DEPTH), least)
+    return filling_splits(count, wanted, problem.k, PACK_DEPTH, least)
 
 
 def fault(problem: Problem, config: Config, gpu: Gpu) -> str | None:
@@ -93,6 +95,13 @@ def fault(problem: Problem, config: Config, gpu: Gpu) -> str | None:
     if config.tile.packed and _surveyed_rows(_schedule(problem, config).problem, config.tile) >= 2**31:
         return "the operands have over 2^31 rows and columns"
     return None
+
+
+def floor(problem: Problem, config: Config, gpu: Gpu) -> float:
+    tile, schedule, f16 = config.tile, _schedule(problem, config), config.precision != "bf16x6"
+    preparation = 7 if f16 else 2 * (tile.packed and not any(problem.ready))
+    # A cycle does 2,048 products of pieces. All of a tile's panels but the first may be empty.
+    return preparation + 1 + floor_of(schedule, 2048 / (3 if f16 else 6) * tile.panels, gpu)
 
 
 def cost(problem: Problem, config: Config, gpu: Gpu) -> Cost:

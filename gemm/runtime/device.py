@@ -54,8 +54,7 @@ def get_device(index: int | None = None) -> "Device":
     if not device_count():
         raise NoGpuError("this needs an NVIDIA GPU with driver 580 or newer, and none was found")
     if index is None:
-        status, current = driver.cuCtxGetDevice()
-        index = 0 if status else int(current)
+        index = int(checked(driver.cuCtxGetDevice())) if int(checked(driver.cuCtxGetCurrent())) else 0
     index = integer("device", index, 0, device_count() - 1)
     with _devices_lock:
         if index not in _devices:

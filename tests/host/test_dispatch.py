@@ -13,6 +13,7 @@ from gemm.families import find_tile, small, tensor
 from gemm.hardware import typical_gpus
 from gemm.problem import round_up
 from gemm.shape import Shape
+from gemm.tuning import workloads
 
 sizes = st.integers(0, 22).flatmap(lambda bits: st.integers(2**bits // 2, 2**bits))
 
@@ -46,6 +47,12 @@ def test_division_by_multiplication_is_exact(divisor, number):
     _, multiplier, shift = struct.unpack("3I", struct.pack("3I", *launch._divisor(divisor)))
     for n in (number, number // divisor * divisor, max(number // divisor * divisor - 1, 0), 2**31 - 1):
         assert n * multiplier >> shift == n // divisor
+
+
+def test_skipping_by_floors_keeps_the_models_choice():
+    for case in workloads.drawn(150, 0):
+        problem = case.shape.storage.problem
+        assert dispatch.choose(problem, H100, Request()).config == dispatch.ranked(problem, H100, Request())[0][1]
 
 
 def test_every_valid_small_tile_meets_the_kernels_static_assertion():
@@ -82,7 +89,7 @@ def test_too_long_a_sum_at_one_level_is_refused():
 
 
 def test_a_thousand_heights_need_few_kernels():
-    assert len({gemm.plan(m, 1024, 1024, arch="sm_90").program.source for m in range(1, 1001, 3)}) <= 12
+    assert len({gemm.plan(m, 1024, 1024, arch="sm_90").program.source for m in range(1, 1001)}) <= 13
 
 
 def test_the_leanest_config_needs_no_workspace():
