@@ -1,7 +1,7 @@
 """gemm.pack: a snapshot of a constant operand, with the work that every product would repeat on it done once."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from gemm.arrays import KINDS, DeviceArray, kind_of
 from gemm.call import copy
@@ -26,6 +26,12 @@ class Packed:
     _ready: int  # bytes from there to the statistics and the split, or 0 where there are none
     shape: tuple[int, int]
     nbytes: int
+
+    def __deepcopy__(self, memo: Any) -> "Packed":
+        return self  # it never changes, and a copy of the values alone would lose what lies behind them
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a packed operand cannot be saved: save the array, and pack it after loading")
 
     def __repr__(self) -> str:
         return f"Packed(shape={self.shape}, nbytes={self.nbytes})"

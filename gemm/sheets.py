@@ -20,7 +20,7 @@ def read_sheet(
 ) -> list[Row]:
     """Parses each row under the header, given as its non-empty cells by lower-case column name.
 
-    Lines above the header, blank rows and rows that start with # are passed over. Errors name the file and the line.
+    Lines above the header, blank rows, comments and totals are passed over. Errors name the file and the line.
     """
     path = Path(path)
     lines = read_text(path).splitlines()
@@ -30,7 +30,7 @@ def read_sheet(
     try:
         for cells in reader:
             cells = [cell.strip() for cell in cells]
-            if not any(cells) or cells[0].startswith("#") or _names(cells) == names:
+            if not any(cells) or cells[0].startswith("#") or _names(cells) == names or _names(cells)[0] == "total":
                 continue
             if any(cells[len(names) :]):
                 raise ValueError(f"it has {len(cells)} cells, and the header has {len(names)}")
@@ -48,11 +48,14 @@ def read_sheet(
 
 
 def whole_number(name: str, cell: str) -> int:
-    """Accepts 4096, 4096.0 and 4,096. Refuses 4,000 and 4.000, which some read as 4."""
+    """Accepts 4096, 4096.0, 4,096 and 4.096E+03. Refuses 4,000 and 4.000, which some read as 4."""
     if re.fullmatch(r"\d{1,3}[.,]000", cell):
         raise ValueError(f"{name} is {cell!r}, which is ambiguous: write it without a separator")
     if match := re.fullmatch(r"\+?(\d{1,18}|\d{1,3}(?:[,.'\s]\d{3}){1,5})(?:[.,]0{1,2})?", cell):
         return int(re.sub(r"\D", "", match[1]))
+    match = re.fullmatch(r"(\d)(?:[.,](\d+))?[eE]\+?(\d\d?)", cell)
+    if match and len(match[2] or "") in (0, int(match[3])):  # otherwise the spreadsheet may have rounded it
+        return int(match[1] + (match[2] or "0" * int(match[3])))
     raise ValueError(f"{name} is {cell[:40]!r}, not a whole number written in full")
 
 

@@ -17,6 +17,7 @@ from gemm.tuning.timing import Timer, copies_for, repeated
 from gemm.tuning.workloads import Case
 
 SIDE, DEPTHS = 512, tuple(4**i for i in range(3, 11))  # m and n, and each k, in the accuracy mode
+TRITON_FLOPS = 2**34  # from which Triton is a peer; its tiles are for large products
 SUSTAINED_SECONDS = 2.0
 REST_PER_FLOP = 2e-13  # seconds of idling before a timing, so that neither side inherits the other's power throttling
 
@@ -92,7 +93,7 @@ def compare(
                 "cublas": torch.matmul,
                 "gemm": partial(gemm.matmul, precision=shape.precision),
             }
-            if triton and case.group == "large" and shape.batch == 1:
+            if triton and flops >= TRITON_FLOPS and shape.batch == 1:
                 from gemm.tuning.triton_peer import tf32x3
 
                 sides["triton"] = tf32x3

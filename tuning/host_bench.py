@@ -57,5 +57,9 @@ def _pair(
             for _ in range(calls):
                 call()
             samples.append(1e6 * (time.perf_counter() - start) / calls)
-    mine, theirs = map(statistics.median, times)
-    return {"call": name, "us": mine, "peer": peer_name, "peer_us": theirs, "share": mine / theirs}
+    return pairing(name, statistics.median(times[0]), peer_name, statistics.median(times[1]))
+
+
+def pairing(name: str, microseconds: float, peer: str, peer_microseconds: float) -> dict[str, Any]:
+    share = microseconds / peer_microseconds
+    return {"call": name, "us": microseconds, "peer": peer, "peer_us": peer_microseconds, "share": share}

@@ -1,6 +1,5 @@
 """Checks and times configs on operands of the tuner's own, so that the user's arrays are never touched."""
 
-from collections.abc import Callable
 from functools import partial
 from math import sqrt
 
@@ -59,16 +58,21 @@ class Rig:
         """Each rotating set of a, b and out."""
         return [tuple(map(self._view, pointers, self._layouts)) for pointers in self._sets]
 
-    def calls(self, config: Config) -> list[Callable[[], object]] | None:
-        """The config on each set of operands; None if its result on a poisoned output and workspace is wrong."""
+    def microseconds(self, config: Config, hopeless: float = float("inf")) -> float | None:
+        """None if the config's result is wrong on a poisoned output and workspace.
+
+        If its first run is over `hopeless` microseconds, that time stands.
+        """
         program, stream = dispatch.program(self.problem, config, self.device.gpu), self.timer.stream
         workspace = self._reserve("workspace", program.workspace_size)
         run = Launcher(program, self.device).run
         calls = [partial(run, a, b, 0, out, (), workspace, 1.0, 0.0, stream) for a, b, out in self._sets]
         checked(driver.cuMemsetD32Async(self._sets[0][2], _NAN, self._out_size, stream))
         checked(driver.cuMemsetD32Async(workspace, _NAN, program.workspace_size // 4, stream))
-        calls[0]()
-        return repeated(calls, self.problem.flops) if self._is_right() else None
+        first = self.timer.once(calls[0])
+        if not self._is_right():
+            return None
+        return first if first > hopeless else self.timer.microseconds(repeated(calls, self.problem.flops))
 
     def _is_right(self) -> bool:
         p, multiply = self.problem, partial(matmul, tile=CHECK_TILE, stream=self.timer.stream)
@@ -89,7 +93,6 @@ class Rig:
         return DeviceArray.from_numpy(x, self.device, self.timer.stream)
 
     def _reserve(self, name: str, size: int) -> int:
-        """Growing moves the memory, and so ends the calls made before."""
         if name not in self._memory or self._memory[name][1] < size:
             self._memory.pop(name, None)
             self._memory[name] = Memory(size, self.device, self.timer.stream), size

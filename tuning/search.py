@@ -17,6 +17,7 @@ from gemm.tuning.rig import Rig
 PRUNED_COUNT, PRUNED_PER_TILE, PRUNED_SLACK = 16, 3, 1.6
 FURTHER_SPLITS = (2, 3, 4, 8)
 MAX_WORKSPACE = 2 << 30  # unless the default needs more
+HOPELESS, ROUGH = 2.0, 300.0  # a first run over twice the best, by more microseconds than its noise, ends a config
 CLOSE, FINALISTS, FINAL_ROUNDS, LEAST_GAIN = 1.05, 4, 3, 0.01
 
 
@@ -68,18 +69,17 @@ def search(rig: Rig, shape: Shape, configs: list[Config], deadline: float = floa
             break
     rig.load(shape.storage)
 
-    def timed(config: Config) -> float | None:
-        if calls := rig.calls(config):
-            return rig.timer.microseconds(calls)
-        tuned.skip(f"{config} on {shape}", "its result is wrong; please report this")
-        return None
+    def timed(config: Config, hopeless: float = float("inf")) -> float | None:
+        if (microseconds := rig.microseconds(config, hopeless)) is None:
+            tuned.skip(f"{config} on {shape}", "its result is wrong; please report this")
+        return microseconds
 
     times: dict[Config, float] = {}
     complete = True
     for config in configs:
         if not (complete := not times or time.monotonic() < deadline):
             break
-        if (microseconds := timed(config)) is not None:
+        if (microseconds := timed(config, HOPELESS * min(times.values(), default=float("inf")) + ROUGH)) is not None:
             times[config] = microseconds
     if not times:
         raise RuntimeError(f"no kernel gave a right result for {shape}")

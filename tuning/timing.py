@@ -53,6 +53,15 @@ class Timer:
         times = [checked(driver.cuEventElapsedTime(*pair)) for pair in pairwise(self._events)]
         return 1e3 * float(statistics.median(times)) / len(calls)
 
+    def once(self, call: Callable[[], object]) -> float:
+        """The microseconds of a single run, roughly."""
+        start, end = self._events[:2]
+        checked(driver.cuEventRecord(start, self.stream))
+        call()
+        checked(driver.cuEventRecord(end, self.stream))
+        checked(driver.cuEventSynchronize(end))
+        return 1e3 * float(checked(driver.cuEventElapsedTime(start, end)))
+
 
 @cache
 def _stream_and_events(device: Device) -> tuple[int, list[Any]]:

@@ -39,6 +39,7 @@ def add_commands(commands: Any) -> None:
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--accuracy", action="store_true", help="error against k, beside cuBLAS and TF32")
     mode.add_argument("--host", action="store_true", help="host time of small calls, and NumPy arrays")
+    mode.add_argument("--fused", action="store_true", help="epilogues and stand-alone elementwise functions")
     parser.add_argument("--plot", type=Path, metavar="FILE.png")
 
 
@@ -48,8 +49,8 @@ def bench(options: Namespace) -> int:
     gpu = get_device().gpu
     if not find_spec("torch"):
         raise ValueError("gemm bench reaches cuBLAS through PyTorch: pip install torch")
-    if options.host:
-        return _host(options, gpu)
+    if options.host or options.fused:
+        return _pairs(options, gpu)
     return _accuracy(options, gpu) if options.accuracy else _speed(options, cases, gpu)
 
 
@@ -117,10 +118,10 @@ def _accuracy(options: Namespace, gpu: Gpu) -> int:
     return 0
 
 
-def _host(options: Namespace, gpu: Gpu) -> int:
-    from gemm.tuning.host_bench import compare
+def _pairs(options: Namespace, gpu: Gpu) -> int:
+    from gemm.tuning import fused_bench, host_bench
 
-    rows = list(compare())
+    rows = list((host_bench if options.host else fused_bench).compare())
     lines = [
         (row["call"], f"{row['us']:.1f}", row["peer"], f"{row['peer_us']:.1f}", f"{row['share']:.2f}") for row in rows
     ]

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from cuda.bindings import driver
@@ -22,6 +22,9 @@ class Memory:
         self._device, self._last_stream = device, stream if last_stream is None else last_stream
         with device:
             self.pointer = int(checked(driver.cuMemAllocFromPoolAsync(max(size, 4), _pool(device), stream)))
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("device memory cannot be pickled or copied: convert the array to your framework's first")
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if self.pointer and not is_finalizing():

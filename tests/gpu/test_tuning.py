@@ -82,7 +82,7 @@ def test_a_killed_sweep_resumes_and_a_budget_ends_one(tmp_path, capsys):
 
 @pytest.mark.parametrize("arguments", ["--random 3 --class medium", "64 64 300 --packed --data relu --layout TN"])
 def test_bench_times_and_checks_both_sides(arguments, capsys, tmp_path):
-    assert main(["bench", *arguments.split(), "--json", "--plot", str(tmp_path / "p.png")]) == 0
+    assert main(["bench", *arguments.split(), "--json", "--no-triton", "--plot", str(tmp_path / "p.png")]) == 0
     (case,) = json.loads(capsys.readouterr().out)["cases"]
     assert case["speedup"] == case["cublas_us"] / case["gemm_us"]
     assert 0 < case["gemm_error"] < 1e-6

@@ -1,5 +1,8 @@
 """gemm.matmul on host arrays: through the GPU if there is one, and by the reference if not."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 from support import error_over_bound, integers, normal, python, without_gpu
@@ -51,7 +54,9 @@ def test_a_packed_operand_is_a_snapshot():
     a, b = integers(9, 300), integers(300, 70)
     expected, packed = a @ b, gemm.pack(b)
     b[:] = 0
-    np.testing.assert_array_equal(gemm.matmul(a, packed), expected)
+    np.testing.assert_array_equal(gemm.matmul(a, copy.deepcopy(packed)), expected)
+    with pytest.raises(TypeError, match="pack it after loading"):
+        pickle.dumps(packed)
 
 
 def read_only(x):

@@ -22,6 +22,7 @@ def shapes_in(tmp_path, content):
         "\ufeffM;N;K\r\n4096;2;3\r\n",
         "Shapes of m n k, by layer\n\nk\tn\tm\n\t\t\n3\t2\t4096",
         'sep=,\n"m","n","k",note,\n"4,096",2.0, 3 ,"a, b",\n# done\n',
+        "use,m,n,k\nlayer,4.096E+03,2E+00,3\nTotal,4096,2,3\n",
         "m n k\n4096  2 3\nm n k\n",
         "Batch Size,m,n,k,Trans A,layout\n1,4096,2,3,,nn\n",
     ],
