@@ -131,12 +131,15 @@ def cost(problem: Problem, config: Config, gpu: Gpu) -> Cost:
     together = max(min(gpu.shared_bytes // shared, tile.resident), 1)
     rounds, (rows, cols) = ceil_div(per_sm, together), tile.share
     copies = {False: 0.0, True: 0.0}  # floats a step, by whether they come one by one
-    scattered = 0.0  # floats that are read in runs too short for the memory
+    scattered = {False: 0.0, True: 0.0}  # floats that are read in short runs, by whether those are whole cache lines
+    short_lines = 0  # a step: each is a request of its own, though a warp could ask for 32 floats at once
     for strides, size, whole, floats in zip((p.a, p.b), (tile.m, tile.n), (p.m, p.n), operand_floats(p), strict=True):
         along_k = _along_k(strides, size)
         copies[is_ragged(strides, whole, p.k) or along_k != strides.along_rows] += tile.group * size * tile.k
         run, line = (tile.k, p.k) if strides.along_rows else (size, whole)
-        scattered += floats * 8 / run if run < line else 0
+        short_lines += tile.group * size * tile.k // run if run < min(32, line) else 0
+        on_lines = (run | (strides.row if strides.along_rows else strides.col)) % 32 == 0
+        scattered[on_lines] += floats * 8 / run if run < line else 0
     products = steps * tile.sums * tile.k / THREADS
     instructions = {  # of one thread
         f"multiply-adds {rows * cols}": products,
@@ -149,6 +152,7 @@ def cost(problem: Problem, config: Config, gpu: Gpu) -> Cost:
         "ragged stores": tile.sums / THREADS * 6 * scalar_stores(schedule),
         "scattered sums": tile.sums / THREADS * 2 * _along_k(p.b, tile.n),
         "block": 200,
+        "short lines": steps * short_lines,
     }
     reads, scalar_share = transfer(sum(operand_floats(p)), gpu), copies[True] / sum(copies.values())
     first_round = min(together * gpu.sms / max(schedule.units, 1), 1) / steps  # its phases have nothing to hide behind
@@ -167,12 +171,14 @@ def cost(problem: Problem, config: Config, gpu: Gpu) -> Cost:
         },
         "L2": {
             "small fetches": fetching(schedule, gpu),
+            "small fetches in short runs": 4 * transfer(scattered[False], gpu),
             "small scalar fetches": fetching(schedule, gpu) * scalar_share * (together * shared > 150_000),
         },
         "memory": {
             "small reads": reads,
             "small scalar reads": reads * scalar_share / 8,
-            "small short runs": transfer(scattered, gpu),
+            "small short runs": transfer(scattered[False], gpu),
+            "small short runs of whole lines": transfer(scattered[True], gpu) / 4,
             "small writes": transfer(p.outputs * schedule.slices, gpu),
             "small split sectors": transfer(p.outputs * schedule.splits_sectors * 32 / min(tile.n, p.n or 1), gpu),
             "small short writes": transfer(p.outputs * 8 / tile.n if tile.n < p.n else 0, gpu),

@@ -46,11 +46,8 @@ struct Ring {
     cute::SM90_BULK_COPY_G2S::copy(from, barriers.full + stage, to, bytes);
   }
 
-  // One arrival a warp.
-  void release() const {
-    __syncwarp();
-    if (threadIdx.x % 32 == 0) Barrier::arrive(barriers.empty + stage);
-  }
+  // One arrival a thread. Electing a lane is no faster, and racecheck cannot follow it.
+  void release() const { Barrier::arrive(barriers.empty + stage); }
 };
 
 }  // namespace gemm

@@ -56,8 +56,8 @@ class Tensor {
     Shared& shared =
         *static_cast<Shared*>(__cvta_shared_to_generic(__shfl_sync(~0u, cute::cast_smem_ptr_to_uint(memory), 0)));
     if (threadIdx.x == 0) {
-      shared.raw_barriers.init(kRawThreads, kConsumerWarps + (kPacked ? 0 : 4));
-      shared.plane_barriers.init(kPacked ? 1 : 4, kConsumerWarps);
+      shared.raw_barriers.init(kRawThreads, 32 * kConsumerWarps + (kPacked ? 0 : kRawThreads));
+      shared.plane_barriers.init(kPacked ? 1 : kRawThreads / 32, 32 * kConsumerWarps);
       cutlass::arch::fence_barrier_init();
     }
     __syncthreads();
