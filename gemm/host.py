@@ -12,12 +12,12 @@ from gemm.call import prepare
 from gemm.errors import NoGpuWarning
 from gemm.fusion.lowering import numpy_dtype
 from gemm.hardware import typical_gpu
-from gemm.job import Job, Seen, pointers_of
+from gemm.job import Job, Seen
 from gemm.launch import WORKSPACE_ALIGNMENT
 from gemm.problem import round_up
 from gemm.runtime import streams
 from gemm.runtime.device import checked, device_count, get_device
-from gemm.runtime.memory import Memory, download
+from gemm.runtime.memory import allocate, download
 from gemm.signature import Signature, check_out, problem_of
 
 
@@ -54,16 +54,20 @@ def _through_device(
         offsets, size = {}, 0
         for name, nbytes in (*((name, x.nbytes) for name, x in inputs.items()), ("out", call.result_bytes)):
             offsets[name], size = size, size + round_up(nbytes, WORKSPACE_ALIGNMENT)
-        memory = Memory(size, device, stream)
-        at = {name: memory.pointer + offset for name, offset in offsets.items()}
-        for name, x in inputs.items():
-            checked(driver.cuMemcpyHtoDAsync(at[name], x.ctypes.data, x.nbytes, stream))
-        for view in resident.values():
-            streams.order(view.stream or 0, stream)
-        job.launch(call, KINDS[DeviceArray], None, at | pointers_of(resident), stream)
-        if out is None or not out.flags.c_contiguous:
-            out = np.empty(call.shape, numpy_dtype(signature.function.result))
-        return download(at["out"], out, stream)
+        memory = allocate(size, device, stream)
+        try:
+            at = {name: memory + offset for name, offset in offsets.items()}
+            for name, x in inputs.items():
+                checked(driver.cuMemcpyHtoDAsync(at[name], x.ctypes.data, x.nbytes, stream))
+            for name, view in resident.items():
+                streams.order(view.stream or 0, stream)
+                at[name] = view.pointer
+            job.launch(call, KINDS[DeviceArray], None, at, stream)
+            if out is None or not out.flags.c_contiguous:
+                out = np.empty(call.shape, numpy_dtype(signature.function.result))
+            return download(at["out"], out, stream)
+        finally:
+            driver.cuMemFreeAsync(memory, stream)
 
 
 def _by_numpy(job: Job, signature: Signature, host: dict[str, np.ndarray], types: tuple[str, ...]) -> np.ndarray:

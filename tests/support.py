@@ -17,6 +17,15 @@ ROOT = Path(__file__).parent.parent
 H100 = typical_gpu("sm_90")
 ULP = 2.0**-24
 THOROUGH = bool(os.environ.get("GEMM_TEST_THOROUGH"))
+# Of a, b and c: matrices, vectors on either side, and batches that broadcast.
+SHAPES = [
+    ((5, 7), (7, 3), (3,)),
+    ((7,), (2, 7, 3), (2, 1)),
+    ((2, 5, 7), (7,), ()),
+    ((2, 1, 5, 7), (4, 7, 3), (5, 1)),
+    ((7,), (7,), ()),
+    ((2, 5, 7), (7, 3), (3,)),
+]
 
 without_gpu = pytest.mark.skipif(bool(device_count()), reason="is about machines with no GPU")
 on_hopper = pytest.mark.skipif(not (device_count() and get_device().gpu.is_hopper), reason="needs a Hopper GPU")

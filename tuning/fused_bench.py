@@ -19,7 +19,7 @@ PRODUCTS = ((4096, 4096, 4096), (65536, 1024, 128))
 
 
 def _five_operators(x: Any, y: Any, z: Any) -> Any:
-    return abs(x * y + z) * 0.5 - x
+    return (x * y + z) * (x - y) - z
 
 
 def compare() -> Iterator[dict[str, Any]]:

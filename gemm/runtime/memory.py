@@ -21,7 +21,7 @@ class Memory:
     def __init__(self, size: int, device: Device, stream: int, last_stream: int | None = None) -> None:
         self._device, self._last_stream = device, stream if last_stream is None else last_stream
         with device:
-            self.pointer = int(checked(driver.cuMemAllocFromPoolAsync(max(size, 4), _pool(device), stream)))
+            self.pointer = allocate(size, device, stream)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("device memory cannot be pickled or copied: convert the array to your framework's first")
@@ -30,6 +30,11 @@ class Memory:
         if self.pointer and not is_finalizing():
             with self._device, outside_capture():
                 checked(driver.cuMemFreeAsync(self.pointer, self._last_stream))
+
+
+def allocate(size: int, device: Device, stream: int) -> int:
+    """A pointer for cuMemFreeAsync. The device's context must be current."""
+    return int(checked(driver.cuMemAllocFromPoolAsync(max(size, 4), _pool(device), stream)))
 
 
 def download(pointer: int, out: np.ndarray, stream: int) -> np.ndarray:

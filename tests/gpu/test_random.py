@@ -15,7 +15,7 @@ from support import THOROUGH, ULP, has
 
 import gemm
 from gemm import reference
-from gemm.arrays import KINDS
+from gemm.arrays import KINDS, Kind
 from gemm.runtime.device import get_device
 
 SEEDS, CALLS = 20, 1000 if THOROUGH else 30
@@ -34,7 +34,7 @@ def workspaces(monkeypatch):
         return None, given[-1].data_ptr() + GUARD
 
     for cls in (
-        gemm.arrays.Kind,
+        Kind,
         type(KINDS[torch.Tensor]),
         *([type(KINDS[__import__("cupy").ndarray])] if has("cupy") else []),
     ):

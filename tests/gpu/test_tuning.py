@@ -9,7 +9,7 @@ from kernels import full
 from support import python
 
 import gemm
-from gemm import tuned
+from gemm import call, dispatch, tuned
 from gemm.cli import main
 from gemm.runtime.device import get_device
 from gemm.shape import Shape
@@ -32,7 +32,7 @@ def test_matmul_follows_an_entry_only_for_its_alignment(tmp_path):
     gemm.load_tuning(tuned.update(tmp_path / "t.json", get_device().gpu.name, [entry]).path)
     for x, follows in ((a[:, :64].contiguous(), True), (a[:, :64], False)):
         assert (gemm.matmul(x, x) == 64).all()
-        assert (next(reversed(gemm.call._prepared.values())).config.tile == gemm.tiles()[9]) == follows
+        assert (next(reversed(call._prepared.values())).config.tile == gemm.tiles()[9]) == follows
 
 
 def test_tuning_within_a_tile_saves_nothing_and_spares_the_users_arrays():
@@ -53,7 +53,7 @@ def test_a_kernel_that_gets_one_element_wrong_cannot_win(monkeypatch):
             if self._program == faulty:
                 rig.driver.cuMemsetD32Async(out + 4 * 777, 0x42C80000, 1, stream)
 
-    faulty = gemm.dispatch.program(shape.storage.problem, configs[1], get_device().gpu)
+    faulty = dispatch.program(shape.storage.problem, configs[1], get_device().gpu)
     monkeypatch.setattr(rig, "Launcher", Faulty)
     with get_device() as device, pytest.warns(gemm.TuningWarning, match="wrong"):
         assert list(search.search(rig.Rig(device), shape, configs).times) == configs[:1]

@@ -2,19 +2,11 @@
 
 import numpy as np
 import pytest
-from support import integers, optional
+from support import SHAPES, integers, optional
 
 import gemm
 
 jax = optional("jax")
-SHAPES = [
-    ((5, 7), (7, 3), (3,)),
-    ((7,), (2, 7, 3), (2, 1)),
-    ((2, 5, 7), (7,), ()),
-    ((2, 1, 5, 7), (4, 7, 3), (5, 1)),
-    ((7,), (7,), ()),
-    ((2, 5, 7), (7, 3), (3,)),
-]
 
 
 def arrays(*shapes):

@@ -121,7 +121,13 @@ def test_without_a_gpu_one_warning_and_no_plans():
             needs_one()
 
 
+def test_every_public_name_resolves():
+    assert all(getattr(gemm, name).__name__.endswith(name) for name in gemm.__all__)
+
+
 def test_import_loads_no_framework_and_writes_nothing(tmp_path):
-    loaded = python("import gemm, sys; print(*sys.modules)", GEMM_CACHE_DIR=tmp_path / "cache").stdout.split()
+    loaded = python(
+        "import gemm, sys; gemm.matmul, gemm.plan; print(*sys.modules)", GEMM_CACHE_DIR=tmp_path / "cache"
+    ).stdout.split()
     assert not {"torch", "cupy", "jax", "scipy", "cutlass_library", "cuda.core", "rich"} & set(loaded)
     assert not list(tmp_path.iterdir())

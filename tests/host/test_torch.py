@@ -1,20 +1,12 @@
 """The PyTorch operator, on the GPU if there is one and on host tensors otherwise."""
 
 import pytest
-from support import integers, optional
+from support import SHAPES, integers, optional, python
 
 import gemm
 
 torch = optional("torch")
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-SHAPES = [
-    ((5, 7), (7, 3), (3,)),
-    ((7,), (2, 7, 3), (2, 1)),
-    ((2, 5, 7), (7,), ()),
-    ((2, 1, 5, 7), (4, 7, 3), (5, 1)),
-    ((7,), (7,), ()),
-    ((2, 5, 7), (7, 3), (3,)),
-]
 
 
 def tensors(*shapes, grad=False):
@@ -85,6 +77,14 @@ def test_compile_keeps_one_graph(dynamic):
     torch.compiler.reset()
     for shapes in SHAPES[:3]:
         same(compiled, *tensors(*shapes, grad=True))
+
+
+def test_the_librarys_first_use_may_be_inside_compile():
+    code = """
+import gemm, torch
+print(torch.compile(lambda x: gemm.matmul(x, x), fullgraph=True, backend="eager")(torch.ones(3)))
+"""
+    assert python(code).stdout == "tensor(3.)\n"
 
 
 def test_an_epilogue_under_compile_runs_outside_the_graph():
