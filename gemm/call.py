@@ -37,6 +37,7 @@ class Call:
         self.device, self._device, self._request, self._lean = device.index, device, request, lean
         self._signature, self._dense, self._dtype = signature, signature.dense_out, signature.function.result
         self.shape, self.result_bytes = self._dense.shape, self._dense.span[1]
+        self.extra_bytes = signature.function.extra_bytes
         problem, self._outer_axes = problem_of(signature)
         self._find_overlap = Overlap(signature).find
         self._to_gather: list[str] = []
@@ -96,7 +97,7 @@ class Call:
         return result
 
     def _outer_offsets(self) -> Iterator[list[int]]:
-        sizes = (ITEMSIZES[self._dtype], 4, *self._signature.function.extra_bytes, 4, 4)
+        sizes = (ITEMSIZES[self._dtype], 4, *self.extra_bytes, 4, 4)
         for index in product(*(range(axis.size) for axis in self._outer_axes)):
             steps = list(zip(index, self._outer_axes, strict=True))
             yield [size * sum(i * axis.strides[array] for i, axis in steps) for array, size in enumerate(sizes)]

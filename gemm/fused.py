@@ -42,7 +42,7 @@ class Elementwise(Traced):
         refuse_gradients(job.arrays, "an elementwise function")
         result, call = execute(job)
         kind = KINDS[type(arguments[first])]
-        if call and stream is None and (tests := tests_for(kind, (out,), arguments)):
+        if call and stream is None and (tests := tests_for(kind, (out,), arguments, call.extra_bytes)):
             memo.remember(self._seen, key, memo.with_variant(variants, (*tests, first, kind, call)), 256)
         return result
 

@@ -91,6 +91,11 @@ def matmul(
             return route(job)
     result, call = execute(job)
     kind = KINDS[type(a)]
-    if call and key and not (stream is not None and variants) and (tests := tests_for(kind, (a, b, c, out), arguments)):
+    if (
+        call
+        and key
+        and not (stream is not None and variants)
+        and (tests := tests_for(kind, (a, b, c, out), arguments, call.extra_bytes))
+    ):
         memo.remember(_seen, key, memo.with_variant(variants, (*tests, kind, call)))
     return result

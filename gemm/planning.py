@@ -115,7 +115,7 @@ class Plan:
             Job({"a": a, "b": b, "out": out} | given(c=c), function, arguments, alpha, beta, stream=stream), workspace
         )
         kind = KINDS[type(out)]
-        if tests := tests_for(kind, (a, b, out, c, workspace), arguments):
+        if tests := tests_for(kind, (a, b, out, c, workspace), arguments, self.storage.function.extra_bytes):
             self._variants = memo.with_variant(
                 self._variants, (*tests, kind.pointer, kind.short_stream, kind.written, *binding)
             )

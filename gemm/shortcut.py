@@ -28,10 +28,18 @@ class ExtrasReader(NamedTuple):
         return tuple(words)
 
 
-def tests_for(kind: Kind, arrays: tuple[Any, ...], extras: tuple[Any, ...]) -> tuple[Any, ...] | None:
-    """A matcher for each array (None for an absent one) and then the extras' reader; None if there is no short path."""
+def tests_for(
+    kind: Kind, arrays: tuple[Any, ...], extras: tuple[Any, ...], extra_bytes: tuple[int, ...]
+) -> tuple[Any, ...] | None:
+    """A matcher for each array (None for an absent one) and then the extras' reader; None if there is no short path.
+
+    `extra_bytes` is the function's: it tells an integer that is a pointer from one that is a number.
+    """
     matchers = [x is None or kind.matcher(x) for x in arrays]
-    steps = [(_same_scalar(x), word) if scalar_type(x) else (kind.matcher(x), kind.pointer) for x in extras]
+    steps = [
+        (kind.matcher(x), kind.pointer) if size else (_same_scalar(x), word)
+        for x, size in zip(extras, extra_bytes, strict=True)
+    ]
     if not all(matchers) or not all(matches for matches, _ in steps):
         return None
     return (*(None if matches is True else matches for matches in matchers), ExtrasReader(tuple(steps)).read)  # type: ignore[arg-type]

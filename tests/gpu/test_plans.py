@@ -68,8 +68,10 @@ def test_a_plan_with_an_epilogue():
     plan = gemm.plan(40, 40, 40, epilogue=scaled, epilogue_args=(bias, 1.0))
     for scale in (0.5, 2.0):
         assert plan.run(a, a, out, epilogue_args=(bias, scale)).equal(((a @ a + bias) * scale).half())
-    plan.run(a.data_ptr(), a.data_ptr(), out.data_ptr(), epilogue_args=(bias.data_ptr(), 1.0))
-    assert out.equal((a @ a + bias).half())
+    for shift in (bias, bias + 1):  # the second round takes the short path
+        plan.run(a.data_ptr(), a.data_ptr(), out.data_ptr(), epilogue_args=(shift.data_ptr(), 1.0))
+        assert out.equal((a @ a + shift).half())
+        assert plan.run(a, a, out.zero_(), epilogue_args=(shift.data_ptr(), 1.0)).equal((a @ a + shift).half())
     with pytest.raises(TypeError, match="float32, float"):
         plan.run(a, a, out, epilogue_args=(bias.half(), 1.0))
     with pytest.raises(ValueError, match="2 epilogue_args"):
