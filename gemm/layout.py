@@ -93,4 +93,5 @@ def _interleave_and_meet(first: Layout, second: Layout, distance: int) -> bool:
         fields = {"shape": layout.shape, "strides": strides, "typestr": f"|V{layout.itemsize}", "version": 3}
         return np.asarray(SimpleNamespace(__array_interface__=fields | {"data": (address, True)}))
 
-    return bool(np.may_share_memory(stand_in(first, 2**62 + distance), stand_in(second, 2**62), max_work=10_000))
+    # Some NumPy releases type max_work as -1 or 0, though it takes any bound.
+    return bool(np.may_share_memory(stand_in(first, 2**62 + distance), stand_in(second, 2**62), max_work=10_000))  # type: ignore[arg-type]
