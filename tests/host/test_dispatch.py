@@ -89,7 +89,7 @@ def test_too_long_a_sum_at_one_level_is_refused():
 
 
 def test_a_thousand_heights_need_few_kernels():
-    assert len({gemm.plan(m, 1024, 1024, arch="sm_90").program.source for m in range(1, 1001)}) <= 13
+    assert len({gemm.plan(m, 1024, 1024, arch="sm_90").program.source for m in range(1, 1001)}) <= 12
 
 
 def test_the_leanest_config_needs_no_workspace():
