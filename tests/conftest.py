@@ -1,18 +1,25 @@
 import os
+import tempfile
 
 import pytest
+import simulator
 from hypothesis import settings
-
-from gemm import memo, tile, tuned
-from gemm.runtime.device import device_count
+from support import REAL_GPU
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+REAL_CACHE = os.environ.setdefault("GEMM_TEST_REAL_CACHE", os.environ.get("GEMM_CACHE_DIR", ""))  # workers inherit it
+if not REAL_GPU:
+    simulated_cache = tempfile.TemporaryDirectory()  # a simulated cubin must never reach the real cache
+    os.environ |= {"GEMM_CACHE_DIR": simulated_cache.name, "GEMM_TEST_SIMULATED": "1"}
+    simulator.install()
+
 
 def pytest_collection_modifyitems(items):
-    if not device_count():
+    if not REAL_GPU:
         for item in items:
             if item.path.parent.name == "gpu":
                 item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
@@ -20,10 +27,36 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True)
 def no_user_data(tmp_path, monkeypatch):
-    """No test sees the user's tuning or another test's, and none leaves tiles behind."""
+    """No test sees the user's tuning or another test's, and none leaves tiles or a stalled stream behind."""
+    from gemm import memo, tile, tuned
+
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.delenv("GEMM_TUNING_FILE", raising=False)
     monkeypatch.setattr(tuned, "_loaded", [])
     monkeypatch.setattr(tuned, "_defaults", {})
     monkeypatch.setattr(tile, "_added", [])
     memo.forget()
+    yield
+    simulator.DRIVER.synchronize()
+
+
+@pytest.fixture
+def real_compiler(monkeypatch):
+    """NVRTC and its cache, even beside the simulated GPUs."""
+    monkeypatch.setenv("GEMM_CACHE_DIR", REAL_CACHE)
+    for (module, name), function in simulator.launches.REAL_COMPILER.items():
+        monkeypatch.setattr(module, name, function)
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    """A machine whose driver finds no device."""
+    from cuda.bindings import driver
+
+    from gemm.runtime import device
+
+    monkeypatch.setattr(driver, "cuInit", lambda flags: (driver.CUresult.CUDA_ERROR_NO_DEVICE,))
+    monkeypatch.setattr(device, "_devices", {})
+    device.device_count.cache_clear()
+    yield
+    device.device_count.cache_clear()

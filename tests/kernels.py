@@ -4,12 +4,10 @@ from contextlib import contextmanager
 from unittest import mock
 
 import pytest
-from support import on_hopper, optional
+from support import on_hopper
 
 import gemm
 from gemm import dispatch, memo
-
-torch = optional("torch")
 
 CUDA_CORES = {
     "default": {},
@@ -50,16 +48,3 @@ def multiply(kernel, a, b, **arguments):
         return gemm.matmul(a, b, **options)
     with guard_preferred():
         return gemm.matmul(a, b, **options)
-
-
-def cuda(x):
-    return torch.tensor(x, dtype=torch.float32, device="cuda")
-
-
-def full(shape, value=1.0):
-    return torch.full(shape, float(value), device="cuda")
-
-
-def stored(x, letter):
-    """The same matrices, transposed in memory if the letter is T."""
-    return x.mT.contiguous().mT if letter == "T" else x

@@ -8,14 +8,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import simulator
 
 from gemm import reference
 from gemm.hardware import typical_gpu
-from gemm.runtime.device import device_count, get_device
+from gemm.runtime.device import get_device
 
 ROOT = Path(__file__).parent.parent
 H100 = typical_gpu("sm_90")
 ULP = 2.0**-24
+REAL_GPU = not os.environ.get("GEMM_TEST_SIMULATED") and simulator.has_real_gpu()
 THOROUGH = bool(os.environ.get("GEMM_TEST_THOROUGH"))
 # Of a, b and c: matrices, vectors on either side, and batches that broadcast.
 SHAPES = [
@@ -27,8 +29,9 @@ SHAPES = [
     ((2, 5, 7), (7, 3), (3,)),
 ]
 
-without_gpu = pytest.mark.skipif(bool(device_count()), reason="is about machines with no GPU")
-on_hopper = pytest.mark.skipif(not (device_count() and get_device().gpu.is_hopper), reason="needs a Hopper GPU")
+HOPPER = not REAL_GPU or get_device().gpu.arch == "sm_90"
+on_hopper = pytest.mark.skipif(not HOPPER, reason="needs a Hopper GPU")
+on_real_gpu = pytest.mark.skipif(not REAL_GPU, reason="needs an NVIDIA GPU")
 
 
 def optional(name):
@@ -59,8 +62,12 @@ def error_over_bound(result, a, b, c=None, alpha=1.0, beta=0.0):
     return np.max(error / (bound + 2.0**-149), initial=0.0)
 
 
-def python(code, *arguments, check=True, cwd=None, **environment):
-    """Runs code in a new process."""
+def python(code, *arguments, check=True, cwd=None, simulated=not REAL_GPU, **environment):
+    """Runs code in a new process, which has the GPUs that this one has."""
+    if simulated:
+        frameworks = [name for name in ("torch", "jax", "cupy") if name in code]
+        code = f"import simulator; simulator.install({frameworks})\n{code}"
+    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
     command = [sys.executable, "-c", code, *map(str, arguments)]
     environment = os.environ | {name: str(value) for name, value in environment.items()}
     done = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=cwd)

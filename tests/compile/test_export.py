@@ -8,6 +8,7 @@ from cuda.pathfinder import find_nvidia_header_directory
 import gemm
 from gemm.cli import main
 
+pytestmark = pytest.mark.usefixtures("real_compiler")
 needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 
 

@@ -19,6 +19,7 @@ from gemm.runtime import cache, nvrtc, parallel
 from gemm.shape import Shape
 from gemm.signature import Signature, problem_of
 
+pytestmark = pytest.mark.usefixtures("real_compiler")
 ELF = b"\x7fELF"
 
 
@@ -96,5 +97,5 @@ def test_a_compile_error_carries_the_log():
 def test_sixteen_processes_share_an_empty_cache(tmp_path):
     code = "from gemm.runtime import cache; print(cache.cubin('__global__ void nothing() {}', 'sm_80').hex())"
     with ThreadPoolExecutor(16) as pool:
-        images = set(pool.map(lambda _: python(code, GEMM_CACHE_DIR=tmp_path).stdout, range(16)))
+        images = set(pool.map(lambda _: python(code, simulated=False, GEMM_CACHE_DIR=tmp_path).stdout, range(16)))
     assert len(images) == len(list(tmp_path.iterdir())) == 1

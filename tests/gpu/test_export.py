@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cuda.pathfinder import find_nvidia_header_directory
-from kernels import CUDA_CORES, TENSOR_CORES, cuda, every_kernel, full, guard_preferred, torch
+from kernels import CUDA_CORES, TENSOR_CORES, every_kernel, guard_preferred
 from support import ROOT, normal
+from tensors import cuda, full, torch
 
 import gemm
 

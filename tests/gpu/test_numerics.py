@@ -3,8 +3,9 @@
 import model
 import numpy as np
 import pytest
-from kernels import cuda, every_kernel, guard_preferred, multiply, torch
+from kernels import every_kernel, guard_preferred, multiply
 from support import error_over_bound, normal, on_hopper
+from tensors import cuda, torch
 
 import gemm
 

@@ -1,7 +1,7 @@
 """PyTorch's own products with gemm.torch enabled."""
 
-from kernels import torch
 from support import ROOT, on_hopper, python
+from tensors import torch
 
 import gemm
 

@@ -1,8 +1,9 @@
 """Sizes past 32-bit offsets, past grid limits, and past the memory."""
 
 import pytest
-from kernels import every_kernel, full, multiply, torch
+from kernels import every_kernel, multiply
 from support import on_hopper
+from tensors import full, torch
 
 import gemm
 

@@ -1,8 +1,9 @@
 """Each tile and layout is exact on integers, at sizes that are no multiple of it."""
 
 import pytest
-from kernels import cuda, full, guard_preferred, stored, torch
+from kernels import guard_preferred
 from support import integers, on_hopper
+from tensors import cuda, full, stored, torch
 
 import gemm
 from gemm.families import tensor

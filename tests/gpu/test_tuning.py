@@ -5,8 +5,8 @@ import sys
 import time
 
 import pytest
-from kernels import full
 from support import python
+from tensors import full
 
 import gemm
 from gemm import call, dispatch, tuned

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from support import ROOT, python, without_gpu
+from support import ROOT, python
 
 import gemm
 from gemm import tuned
@@ -30,8 +30,7 @@ def test_run_checks_its_result(capsys):
     assert 0 < facts["error"] < 1e-6
 
 
-@without_gpu
-def test_run_without_a_gpu_says_so_and_gives_no_time(capsys):
+def test_run_without_a_gpu_says_so_and_gives_no_time(capsys, no_gpu, real_compiler):
     assert main(["run", "70", "50", "30"]) == 0
     printed = capsys.readouterr()
     assert "no NVIDIA GPU" in printed.err

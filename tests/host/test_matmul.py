@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from support import error_over_bound, integers, normal, python, without_gpu
+from support import error_over_bound, integers, normal, python
 
 import gemm
 
@@ -108,10 +108,12 @@ def test_bad_input_names_its_cause_and_leaves_out_alone(changes, error, words):
     assert (arguments["out"] == 1).all()
 
 
-@without_gpu
-def test_without_a_gpu_one_warning_and_no_plans():
+def test_without_a_gpu_one_warning_and_no_plans(no_gpu):
     code = "import gemm, numpy as np\nx = np.ones(2, 'f')\ngemm.matmul(x, x)\ngemm.matmul(x, x)"
-    assert python(code, PYTHONWARNINGS="always").stderr.count("NoGpuWarning") == 1
+    assert (
+        python(code, simulated=False, CUDA_VISIBLE_DEVICES="", PYTHONWARNINGS="always").stderr.count("NoGpuWarning")
+        == 1
+    )
     for needs_one in (
         lambda: gemm.plan(2, 2, 2),
         lambda: gemm.tune(2, 2, 2),
@@ -127,7 +129,9 @@ def test_every_public_name_resolves():
 
 def test_import_loads_no_framework_and_writes_nothing(tmp_path):
     loaded = python(
-        "import gemm, sys; gemm.matmul, gemm.plan; print(*sys.modules)", GEMM_CACHE_DIR=tmp_path / "cache"
+        "import gemm, sys; gemm.matmul, gemm.plan; print(*sys.modules)",
+        simulated=False,
+        GEMM_CACHE_DIR=tmp_path / "cache",
     ).stdout.split()
     assert not {"torch", "cupy", "jax", "scipy", "cutlass_library", "cuda.core", "rich"} & set(loaded)
     assert not list(tmp_path.iterdir())

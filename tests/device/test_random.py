@@ -10,8 +10,9 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
-from kernels import CUDA_CORES, TENSOR_CORES, guard_preferred, torch
-from support import THOROUGH, ULP, has
+from kernels import CUDA_CORES, TENSOR_CORES, guard_preferred
+from support import REAL_GPU, THOROUGH, ULP, has
+from tensors import DEVICE, cuda, dirty_bytes, new_stream, on, synchronize, torch
 
 import gemm
 from gemm import reference
@@ -29,8 +30,8 @@ def workspaces(monkeypatch):
     given = []
 
     def scratch(self, like, size, device, stream):
-        given.append(torch.full((size + 2 * GUARD,), PATTERN, dtype=torch.uint8, device="cuda"))
-        given[-1][GUARD:-GUARD] = 0xFF
+        given.append(dirty_bytes(size + 2 * GUARD))
+        given[-1][:GUARD] = given[-1][-GUARD:] = PATTERN
         return None, given[-1].data_ptr() + GUARD
 
     for cls in (
@@ -59,12 +60,13 @@ def laid_out(rng, shape, framework, broadcast=False):
 
     if framework == "numpy":
         return view(np, buffer), view(np, copy := buffer.copy()), buffer, lambda: copy
-    copy = torch.from_numpy(buffer).cuda()
+    copy = cuda(buffer)
     array = copy.as_strided(shape, strides, start)
     if framework == "cupy":
         import cupy
 
-        array = view(cupy, cupy.asarray(copy))
+        copy = cupy.asarray(buffer)
+        return view(np, buffer), view(cupy, copy), buffer, copy.get
     return view(np, buffer), array, buffer, lambda: copy.cpu().numpy()
 
 
@@ -109,13 +111,13 @@ def test_random_calls(seed, workspaces):
 
 
 def test_a_soak_is_right_and_its_memory_is_flat():
-    shapes, repeats, threads = (10_000 if THOROUGH else 400), 5, 8
-    streams, ones = [torch.cuda.Stream() for _ in range(4)], torch.ones(400, 400, device="cuda")
+    shapes, repeats, threads = (10_000 if THOROUGH else 400 if REAL_GPU else 40), 5, 8
+    streams, ones = [new_stream() for _ in range(4)], torch.ones(400, 400, device=DEVICE)
     sizes = np.random.default_rng(0).integers(200, 400, (shapes, 3)).tolist()
 
     def work(thread):
-        with torch.cuda.stream(streams[thread % 4]):
-            wrong = torch.zeros((), device="cuda")
+        with on(streams[thread % 4]):
+            wrong = torch.zeros((), device=DEVICE)
             for m, n, k in sizes[thread::threads]:
                 for _ in range(repeats):
                     result = gemm.matmul(ones[:m, :k], ones[:k, :n])
@@ -128,7 +130,7 @@ def test_a_soak_is_right_and_its_memory_is_flat():
         gc.collect()
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10, torch.cuda.memory_allocated()
 
-    torch.cuda.synchronize()
+    synchronize()
     (host, device), (later_host, later_device) = after_a_round(), after_a_round()
     assert later_host - host < 32 << 20
     assert later_device == device

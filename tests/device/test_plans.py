@@ -1,19 +1,16 @@
 import pytest
-from kernels import CUDA_CORES, TENSOR_CORES, cuda, every_kernel, full, torch
+from kernels import CUDA_CORES, TENSOR_CORES, every_kernel
 from support import integers
+from tensors import allocations, captured, cuda, dirty_bytes, full, on_host
 
 import gemm
 from gemm.problem import LAYOUTS
 
 
-def bytes_of(size, value=0xFF):
-    return torch.full((size,), value, dtype=torch.uint8, device="cuda")
-
-
 @every_kernel
 def test_an_exact_dirty_workspace_between_guards(kernel):
     plan = gemm.plan(8, 8, 4097, **(CUDA_CORES | TENSOR_CORES)[kernel] | {"split_k": 7})
-    memory, out = bytes_of(plan.workspace_size + 512), full((8, 8))
+    memory, out = dirty_bytes(plan.workspace_size + 512), full((8, 8))
     for _ in range(2):
         plan.run(full((8, 4097)), full((4097, 8)), out.fill_(float("nan")), workspace=memory[256:-256])
         assert (out == 4097).all()
@@ -32,7 +29,7 @@ def test_padded_batches_as_arrays_and_as_pointers(kernel, layout):
     plan = gemm.plan(
         m, n, k, trans_a=trans_a, trans_b=trans_b, batch=3, **strides, **(CUDA_CORES | TENSOR_CORES)[kernel]
     )
-    workspace, padded = bytes_of(plan.workspace_size), full((3, m, 50), 9)
+    workspace, padded = dirty_bytes(plan.workspace_size), full((3, m, 50), 9)
     out = padded[..., :n]
     for _ in range(2):  # the second round takes the short path
         assert plan.run(x, y, out, c=b[0, :n], workspace=workspace).equal(expected + b[0, :n])
@@ -45,11 +42,11 @@ def test_padded_batches_as_arrays_and_as_pointers(kernel, layout):
 
 def test_run_allocates_nothing_and_replays_in_a_graph():
     plan, a, out = gemm.plan(64, 64, 9000, trans_b=True), full((64, 9000)), full((64, 64))
-    workspace, graph = bytes_of(plan.workspace_size), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        before = torch.cuda.memory_stats()["allocation.all.allocated"]
+    workspace = dirty_bytes(plan.workspace_size)
+    with captured() as graph:
+        before = allocations()
         plan.run(a, a, out, workspace=workspace)
-        assert torch.cuda.memory_stats()["allocation.all.allocated"] == before
+        assert allocations() == before
     a.fill_(2)
     graph.replay()
     assert (out == 36000).all()
@@ -81,7 +78,7 @@ def test_a_plan_with_an_epilogue():
 def test_bad_runs_raise_and_leave_out_alone():
     plan, a, out = gemm.plan(32, 32, 32, tile=gemm.tiles()[0], split_k=2), full((34, 32))[1:33], full((32, 32), 5)
     size = plan.workspace_size
-    workspace = bytes_of(size + 256)
+    workspace = dirty_bytes(size + 256)
     plan.run(a, a, a.clone(), workspace=workspace[:size])
     for changes, error, words in [
         ({"workspace": None}, ValueError, f"{size} bytes"),
@@ -90,7 +87,7 @@ def test_bad_runs_raise_and_leave_out_alone():
         ({"a": a.T}, ValueError, r"strides \(1, 32\).*strides \(32, 1\)"),
         ({"b": a[:16]}, ValueError, r"\(16, 32\)"),
         ({"a": a.half()}, TypeError, "a is float16"),
-        ({"a": a.cpu()}, TypeError, "on the host"),
+        ({"a": on_host(a)}, TypeError, "on the host"),
         ({"a": out}, ValueError, "out overlaps a"),
         ({"b": a.data_ptr() - 2}, ValueError, "multiple of 4 bytes"),
         ({"b": 0}, ValueError, "pointer b"),

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from kernels import cuda, every_kernel, full, multiply, torch
-from support import integers, optional
+from kernels import every_kernel, multiply
+from support import integers, on_real_gpu, optional
+from tensors import cuda, full, on_host, torch
 
 import gemm
 
@@ -93,6 +94,7 @@ def test_the_epilogue_comes_once_after_the_sum(kernel):
     )
 
 
+@on_real_gpu
 def test_a_broadcast_operand_is_not_expanded():
     a, b = full((4096, 1, 2048)), full((1, 2048, 2048))
     torch.cuda.reset_peak_memory_stats()
@@ -107,7 +109,7 @@ def test_bad_device_arrays_raise_before_anything_runs():
     gemm.matmul(a, a, out=out.clone())
     for x, y, target, error, words in [
         (a, a.double(), out, TypeError, r"b is float64.*\.float\(\)"),
-        (a, a.cpu(), out, TypeError, r"b is on the host and a is on a GPU.*\.cuda\(\)"),
+        (a, on_host(a), out, TypeError, r"b is on the host and a is on a GPU.*\.cuda\(\)"),
         (np.ones((4, 4), "f"), a, out, TypeError, "a is on the host"),
         (a, a, out[:3], ValueError, r"\(3, 4\).*\(4, 4\)"),
         (a, a, out[:1].expand(4, 4), ValueError, "overlaps itself"),

@@ -4,8 +4,9 @@ from itertools import product
 
 import numpy as np
 import pytest
-from kernels import cuda, every_kernel, multiply
+from kernels import every_kernel, multiply
 from support import ULP, normal
+from tensors import cuda
 
 from gemm import reference
 from gemm.problem import LAYOUTS

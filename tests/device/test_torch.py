@@ -1,12 +1,10 @@
 """The PyTorch operator, on the GPU if there is one and on host tensors otherwise."""
 
 import pytest
-from support import SHAPES, integers, optional, python
+from support import SHAPES, integers, python
+from tensors import DEVICE, torch
 
 import gemm
-
-torch = optional("torch")
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def tensors(*shapes, grad=False):

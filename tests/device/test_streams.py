@@ -1,74 +1,80 @@
 """Streams, graphs, threads and processes."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from cuda.bindings import driver
-from kernels import every_kernel, full, multiply, torch
-from support import optional, python
+from kernels import every_kernel, multiply
+from support import REAL_GPU, on_real_gpu, optional, python
+from tensors import DEVICE, captured, full, new_stream, on, stall, synchronize, torch
 
 import gemm
 from gemm.runtime.device import checked
 
-BUSY = 50_000_000  # clock cycles
+add = gemm.elementwise(lambda x, y: x + y)
 
 
 @every_kernel
 def test_work_waits_behind_its_stream(kernel):
-    a, side = full((300, 300), 0), torch.cuda.Stream()
-    multiply(kernel, a, a)
-    torch.cuda.synchronize()
-    with torch.cuda.stream(side):
-        torch.cuda._sleep(BUSY)
-        a.fill_(2)
+    a, side = full((300, 300), 0), new_stream()
+    multiply(kernel, add(a, 0.0, out=a), a)
+    stall(side)
+    with on(side):
+        add(a, 2.0, out=a)
         results = [multiply(kernel, a, a)]
-    results += [multiply(kernel, a, a, stream=stream) for stream in (side, side.cuda_stream)]
-    side.synchronize()
+    streams = side, SimpleNamespace(__cuda_stream__=lambda: (0, side))
+    results += [multiply(kernel, a, a, stream=stream) for stream in streams]
+    synchronize()
     assert all((result == 1200).all() for result in results)
 
 
 @every_kernel
 def test_a_chain_of_products_sees_each_result(kernel):
-    x, shift = torch.arange(384.0, device="cuda").expand(384, 384), torch.eye(384, device="cuda").roll(1, 1)
-    result = x.contiguous()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    x, shift = torch.arange(384.0, device=DEVICE).expand(384, 384), torch.eye(384, device=DEVICE).roll(1, 1)
+    result = start = x.contiguous()
+    with captured() as graph:
         for _ in range(20):
             result = multiply(kernel, result, shift)
+    start.neg_()
     graph.replay()
-    assert result.equal(x.roll(20, 1))
+    assert result.equal(-x.roll(20, 1))
 
 
 @every_kernel
 def test_two_streams_share_no_scratch(kernel):
-    streams, inputs = [torch.cuda.Stream() for _ in range(2)], [full((200, 3000), value) for value in (1, 2)]
-    torch.cuda.synchronize()
+    streams, inputs = [new_stream() for _ in range(2)], [full((200, 3000), value) for value in (1, 2)]
+    synchronize()
     results = [
         [multiply(kernel, x, x.T, stream=stream) for x, stream in zip(inputs, streams, strict=True)] for _ in range(10)
     ]
-    torch.cuda.synchronize()
+    synchronize()
     assert all((first == 3000).all() and (second == 12000).all() for first, second in results)
 
 
 def test_the_host_never_waits():
-    a = full((2048, 2048))
-    gemm.matmul(a, a)
-    torch.cuda._sleep(20 * BUSY)
-    gemm.matmul(a, a)
-    assert not torch.cuda.current_stream().query()
+    a, side = full((2048, 2048) if REAL_GPU else (64, 64)), new_stream()
+    with on(side):
+        gemm.matmul(a, a)
+        stall(side)
+        gemm.matmul(a, a)
+    assert driver.cuStreamQuery(side)[0] == driver.CUresult.CUDA_ERROR_NOT_READY
+    synchronize()
 
 
 @pytest.mark.parametrize("framework", ["torch", "cupy"])
 def test_a_graph_keeps_its_workspace(framework):
     xp = optional(framework)
     ones = full if framework == "torch" else lambda shape: xp.ones(shape, "float32")
-    a, out, stream = ones((64, 20000)), ones((64, 64)), xp.cuda.Stream()
-    torch.cuda.synchronize()
+    a, out = ones((64, 20000)), ones((64, 64))
+    stream = nullcontext() if framework == "torch" else xp.cuda.Stream()
+    synchronize()
 
     def capture():
         if framework == "torch":
-            with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):
+            with captured() as graph:
                 gemm.matmul(a, a.T, out=out, split_k=8)
             return graph.replay
         with stream:
@@ -78,14 +84,15 @@ def test_a_graph_keeps_its_workspace(framework):
 
     with ThreadPoolExecutor(1) as thread:
         replay = thread.submit(capture).result()
-    gemm.matmul(ones((512, 20000)), ones((20000, 512)), split_k=8)
-    torch.cuda.empty_cache() if framework == "torch" else xp.get_default_memory_pool().free_all_blocks()
+    gemm.matmul(ones((256, 20000)), ones((20000, 256)), split_k=8)
+    if REAL_GPU:
+        torch.cuda.empty_cache() if framework == "torch" else xp.get_default_memory_pool().free_all_blocks()
     with stream:
         bystanders = [ones((8 * 64 * 64,)) for _ in range(8)]
     a *= 2
-    torch.cuda.synchronize()
+    synchronize()
     replay()
-    torch.cuda.synchronize()
+    synchronize()
     assert (out == 80000).all()
     assert all((x == 1).all() for x in bystanders)
 
@@ -99,23 +106,25 @@ def test_a_call_while_another_context_or_none_is_current():
 
     with ThreadPoolExecutor(1) as thread:
         thread.submit(run, outs[0]).result()
-    torch.cuda._sleep(4 * BUSY)
-    a.fill_(2)
+    add(a, 0.0, out=a)
+    stall(0)
+    add(a, 1.0, out=a)
     other = checked(driver.cuCtxCreate(None, 0, checked(driver.cuDeviceGet(0))))
     try:
         run(outs[1])
         assert int(checked(driver.cuCtxGetCurrent())) == int(other)
     finally:
         driver.cuCtxDestroy(other)
+    synchronize()
     assert [out.unique().item() for out in outs] == [64, 256]
 
 
 def test_the_very_first_call_may_be_captured(tmp_path):
     code = """
-import gemm, torch
-a, graph = torch.ones(64, 64, device="cuda"), torch.cuda.CUDAGraph()
-b = a.clone()
-with torch.cuda.graph(graph):
+import gemm
+from tensors import captured, full, torch
+a, b = full((64, 64)), full((64, 64))
+with captured() as graph:
     out = gemm.matmul(a, b)
 a.fill_(2)
 graph.replay()
@@ -149,6 +158,7 @@ print(hashlib.sha256(gemm.matmul(x, x.T)).hexdigest())
     assert digests == {python(no_compiler + code, GEMM_CACHE_DIR=tmp_path).stdout}
 
 
+@on_real_gpu
 @every_kernel
 def test_a_kernel_finishes_on_a_few_sms(kernel):
     from cuda.bindings.driver import CUdevResourceType

@@ -1,8 +1,9 @@
 import expressions
 import numpy as np
 import pytest
-from kernels import cuda, every_kernel, multiply, torch
+from kernels import every_kernel, multiply
 from support import integers, normal, optional
+from tensors import cuda, torch
 
 import gemm
 from gemm.fusion.lowering import numpy_dtype
