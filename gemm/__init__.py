@@ -6,38 +6,39 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gemm import ops as ops
     from gemm import torch as torch
-    from gemm.arrays import DeviceArray as DeviceArray
+    from gemm.api.elementwise import elementwise as elementwise
+    from gemm.api.matmul import matmul as matmul
+    from gemm.api.pack import pack as pack
+    from gemm.api.plan import Plan as Plan
+    from gemm.api.plan import plan as plan
+    from gemm.api.record import record as record
+    from gemm.calls.packed import Packed as Packed
+    from gemm.dispatch.tuned import TuningWarning as TuningWarning
+    from gemm.dispatch.tuned import load_tuning as load_tuning
     from gemm.errors import CompileError as CompileError
     from gemm.errors import CudaError as CudaError
     from gemm.errors import NoGpuError as NoGpuError
     from gemm.errors import NoGpuWarning as NoGpuWarning
-    from gemm.fused import elementwise as elementwise
-    from gemm.multiply import matmul as matmul
-    from gemm.packing import Packed as Packed
-    from gemm.packing import pack as pack
-    from gemm.planning import Plan as Plan
-    from gemm.planning import plan as plan
-    from gemm.recording import record as record
-    from gemm.tile import Tile as Tile
-    from gemm.tile import load_tiles as load_tiles
-    from gemm.tile import tiles as tiles
-    from gemm.tuned import TuningWarning as TuningWarning
-    from gemm.tuned import load_tuning as load_tuning
+    from gemm.frameworks.device_array import DeviceArray as DeviceArray
+    from gemm.kernels.simt.table import Tile as Tile
+    from gemm.kernels.simt.table import load_tiles as load_tiles
+    from gemm.kernels.simt.table import tiles as tiles
     from gemm.tuning.sweep import tune as tune
 
 __version__ = "0.1.0"
 
 # Each name is imported on first use, so a program pays only for what it calls.
 _NAMES = {
-    "arrays": ("DeviceArray",),
+    "frameworks.device_array": ("DeviceArray",),
     "errors": ("CompileError", "CudaError", "NoGpuError", "NoGpuWarning"),
-    "fused": ("elementwise",),
-    "multiply": ("matmul",),
-    "packing": ("Packed", "pack"),
-    "planning": ("Plan", "plan"),
-    "recording": ("record",),
-    "tile": ("Tile", "load_tiles", "tiles"),
-    "tuned": ("TuningWarning", "load_tuning"),
+    "api.elementwise": ("elementwise",),
+    "api.matmul": ("matmul",),
+    "api.pack": ("pack",),
+    "calls.packed": ("Packed",),
+    "api.plan": ("Plan", "plan"),
+    "api.record": ("record",),
+    "kernels.simt.table": ("Tile", "load_tiles", "tiles"),
+    "dispatch.tuned": ("TuningWarning", "load_tuning"),
     "tuning.sweep": ("tune",),
 }
 _MODULE_OF = {name: module for module, names in _NAMES.items() for name in names}

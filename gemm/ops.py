@@ -1,15 +1,17 @@
 """Operators and activations for functions marked `@gemm.elementwise`. They also work on numbers and NumPy arrays.
 
-Every operator of the table is here under NumPy's name: `gemm.ops.exp`, `gemm.ops.where`, `gemm.ops.maximum`.
+Every operator of the table is here under NumPy's name: `gemm.ops.exp`, `gemm.ops.where`, `gemm.ops.maximum`. Each
+may be an epilogue as it is.
 """
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
+from gemm.fusion import tracing
 from gemm.fusion.operators import OPERATORS
-from gemm.fusion.tracing import apply, clip
+from gemm.fusion.tracing import apply
 
 __all__ = ["cast", "clip", "elu", "gelu", "gelu_tanh", "leaky_relu", "relu", "rsqrt", "sigmoid", "silu", "softplus"]
 _ALIASES = {"abs": "absolute", "min": "minimum", "max": "maximum", "pow": "power", "round": "rint"}
@@ -22,12 +24,24 @@ def __dir__() -> list[str]:
 def __getattr__(name: str) -> Callable[..., Any]:
     if _ALIASES.get(name, name) not in OPERATORS:
         raise AttributeError(f"gemm.ops has no {name!r}: build it from {', '.join(__dir__())}")
-    return partial(apply, _ALIASES.get(name, name))
+    return _operator(_ALIASES.get(name, name))
+
+
+@cache
+def _operator(name: str) -> Callable[..., Any]:
+    operator = partial(apply, name)
+    operator.__module__ = __name__  # which is how an epilogue is known to be one of these
+    return operator
 
 
 def cast(x: Any, dtype: Any) -> Any:
     """To float32, float16, bfloat16, int32 or bool. A traced float saturates as int32, and NaN becomes 0."""
     return x.astype(dtype)
+
+
+def clip(x: Any, least: Any, most: Any) -> Any:
+    """x held within [least, most]; either may be None."""
+    return tracing.clip(x, least, most)
 
 
 def rsqrt(x: Any) -> Any:

@@ -28,7 +28,9 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def no_user_data(tmp_path, monkeypatch):
     """No test sees the user's tuning or another test's, and none leaves tiles or a stalled stream behind."""
-    from gemm import memo, tile, tuned
+    from gemm.base import memo
+    from gemm.dispatch import tuned
+    from gemm.kernels.simt import table as tile
 
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.delenv("GEMM_TUNING_FILE", raising=False)

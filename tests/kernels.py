@@ -1,13 +1,9 @@
 """The kernels that every shared GPU test runs through, and ways to reach them from NumPy arrays."""
 
-from contextlib import contextmanager
-from unittest import mock
-
 import pytest
 from support import on_hopper
 
 import gemm
-from gemm import dispatch, memo
 
 CUDA_CORES = {
     "default": {},
@@ -30,21 +26,12 @@ every_kernel = pytest.mark.parametrize(
 )
 
 
-@contextmanager
-def guard_preferred():
-    """Makes the guarded kernel win wherever it is valid, as it does on large products."""
-    predict = dispatch.predict
-    with mock.patch.object(
-        dispatch, "predict", lambda p, config, gpu: predict(p, config, gpu) + 1e9 * (config.precision != "float32")
-    ):
-        memo.forget()
-        yield
-    memo.forget()
+def options(kernel, k):
+    """For a product of that depth. The guard needs 256, and sums at most 4,096 at one level."""
+    if kernel == "guarded" and k >= 256:
+        return {"tile": "tensor_128x256_packed (guarded)", "split_k": -(-k // 4096)}
+    return (CUDA_CORES | TENSOR_CORES)[kernel]
 
 
 def multiply(kernel, a, b, **arguments):
-    options = (CUDA_CORES | TENSOR_CORES)[kernel] | arguments
-    if kernel != "guarded":
-        return gemm.matmul(a, b, **options)
-    with guard_preferred():
-        return gemm.matmul(a, b, **options)
+    return gemm.matmul(a, b, **options(kernel, a.shape[-1]) | arguments)

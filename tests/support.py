@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 import simulator
 
-from gemm import reference
-from gemm.hardware import typical_gpu
+from gemm.dispatch.gpus import typical_gpu
+from gemm.problem import reference
 from gemm.runtime.device import get_device
 
 ROOT = Path(__file__).parent.parent

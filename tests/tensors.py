@@ -8,7 +8,7 @@ from cuda.bindings import driver
 from simulator import DRIVER
 from support import REAL_GPU, optional
 
-from gemm.runtime import launcher
+from gemm.runtime import executable
 from gemm.runtime.device import checked, get_device
 
 torch = optional("torch")
@@ -116,7 +116,7 @@ def memory_left(size):
 @contextmanager
 def launches():
     """The names of the library's kernels that are launched in the block, from any thread."""
-    names, launch = [], launcher.cuLaunchKernelEx
+    names, launch = [], executable.cuLaunchKernelEx
 
     def recording(config, function, *rest):
         result = launch(config, function, *rest)
@@ -124,5 +124,5 @@ def launches():
             names.append(checked(driver.cuFuncGetName(function)).decode())
         return result
 
-    with mock.patch.object(launcher, "cuLaunchKernelEx", recording):
+    with mock.patch.object(executable, "cuLaunchKernelEx", recording):
         yield names

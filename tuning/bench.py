@@ -8,14 +8,20 @@ from functools import partial
 from typing import Any
 
 import torch
+from cuda.bindings import driver
 
-import gemm
-from gemm.layout import Layout
-from gemm.runtime.device import get_device
+from gemm.api.matmul import matmul
+from gemm.api.pack import pack
+from gemm.frameworks.torch.arrays import TORCH
+from gemm.problem.layout import Layout
+from gemm.runtime.device import checked, get_device
+from gemm.tuning.checking import is_right
+from gemm.tuning.data import DATA, Draw
 from gemm.tuning.rig import Rig
 from gemm.tuning.timing import Timer, copies_for, repeated
 from gemm.tuning.workloads import Case
 
+DEVICE = "cuda"
 SIDE, DEPTHS = 512, tuple(4**i for i in range(3, 11))  # m and n, and each k, in the accuracy mode
 TRITON_FLOPS = 2**34  # from which Triton is a peer; its tiles are for large products
 SUSTAINED_SECONDS = 2.0
@@ -23,37 +29,6 @@ REST_PER_FLOP = 2e-13  # seconds of idling before a timing, so that neither side
 
 Row = dict[str, Any]
 Product = Callable[..., object]
-
-
-def _normal(*shape: int) -> torch.Tensor:
-    return torch.randn(shape, device="cuda")
-
-
-def _uniform(*shape: int) -> torch.Tensor:
-    return torch.rand(shape, device="cuda")
-
-
-def _heavy(*shape: int) -> torch.Tensor:
-    return _normal(*shape) / _normal(3, *shape).square().mean(0).sqrt()  # Student's t with 3 degrees of freedom
-
-
-def _sparse(*shape: int) -> torch.Tensor:
-    return _normal(*shape) * (_uniform(*shape) < 0.05)
-
-
-def _wide(*shape: int) -> torch.Tensor:
-    return _normal(*shape) * torch.exp2(40 * _uniform(*shape) - 20)
-
-
-DATA: dict[str, tuple[Callable[..., torch.Tensor], Callable[..., torch.Tensor]]] = {  # how a and b are drawn
-    "normal": (_normal, _normal),
-    "positive": (_uniform, _uniform),
-    "relu": (lambda *shape: _normal(*shape).relu(), _normal),
-    "softmax": (lambda *shape: (4 * _normal(*shape)).softmax(-1), _normal),
-    "heavy": (_heavy, _heavy),
-    "sparse": (_sparse, _sparse),
-    "wide": (_wide, _wide),
-}
 
 
 @contextmanager
@@ -71,8 +46,17 @@ def timing() -> Iterator[Timer]:
     """A timer whose stream is PyTorch's current one, with TF32 off."""
     with get_device(0) as device:
         timer = Timer(device)
-        with torch.cuda.stream(torch.cuda.ExternalStream(timer.stream)), tf32(False):
+        with TORCH.using(device.index, timer.stream), tf32(False):
             yield timer
+
+
+def synchronize() -> None:
+    with get_device(0):
+        checked(driver.cuCtxSynchronize())
+
+
+def normal(*shape: int) -> torch.Tensor:
+    return torch.randn(shape, device=DEVICE)
 
 
 def error_of(result: torch.Tensor, exact: torch.Tensor) -> float:
@@ -91,7 +75,7 @@ def compare(
             sets = [_operands(case, data) for _ in range(copies_for(size))]
             sides: dict[str, Product] = {
                 "cublas": torch.matmul,
-                "gemm": partial(gemm.matmul, precision=shape.precision),
+                "gemm": partial(matmul, precision=shape.precision),
             }
             if triton and flops >= TRITON_FLOPS and shape.batch == 1:
                 from gemm.tuning.triton_peer import tf32x3
@@ -100,14 +84,15 @@ def compare(
             row: Row = {"class": case.group, "shape": str(shape), "offset": case.offset, "flops": flops}
             exact = sets[0][0].double() @ sets[0][1].double()
             for name, product in sides.items():
-                constant = gemm.pack if packed and name == "gemm" and shape.batch == 1 else lambda b: b
+                constant = pack if packed and name == "gemm" and shape.batch == 1 else lambda b: b
                 calls = [partial(product, a, constant(b), out=out) for a, b, out in sets]
                 sets[0][2].fill_(float("nan"))
                 calls[0]()
                 row[f"{name}_error"] = error_of(sets[0][2], exact)
                 time.sleep(flops * REST_PER_FLOP)
                 row[f"{name}_us"] = _sustained(calls) if sustained else timer.microseconds(repeated(calls, flops))
-            yield row | {"speedup": row["cublas_us"] / row["gemm_us"]}
+            passed = is_right(row["gemm_error"], shape.k, row["cublas_error"])
+            yield row | {"speedup": row["cublas_us"] / row["gemm_us"], "passed": passed}
 
 
 def summary(rows: Sequence[Row]) -> dict[str, Row]:
@@ -132,9 +117,12 @@ def accuracy(data: Sequence[str], precision: str) -> Iterator[Row]:
     torch.manual_seed(0)
     for name in data:
         for k in DEPTHS:
-            a, b = DATA[name][0](SIDE, k), DATA[name][1](k, SIDE)
+            a, b = (
+                DATA[name][0](torch.empty(SIDE, k, device=DEVICE)),
+                DATA[name][1](torch.empty(k, SIDE, device=DEVICE)),
+            )
             exact = a.double() @ b.double()
-            row: Row = {"data": name, "k": k, "gemm": error_of(gemm.matmul(a, b, precision=precision), exact)}
+            row: Row = {"data": name, "k": k, "gemm": error_of(matmul(a, b, precision=precision), exact)}
             for peer, allowed in (("cublas", False), ("tf32", True)):
                 with tf32(allowed):
                     row[peer] = error_of(a @ b, exact)
@@ -144,20 +132,20 @@ def accuracy(data: Sequence[str], precision: str) -> Iterator[Row]:
 def cublas_on(rig: Rig) -> float:
     """Microseconds of cuBLAS on the tuner's operands."""
     with timing() as timer:
-        sets = [[torch.as_tensor(x, device="cuda").squeeze(0) for x in arrays] for arrays in rig.operands()]
+        sets = [[torch.as_tensor(x, device=DEVICE).squeeze(0) for x in arrays] for arrays in rig.operands()]
         calls = [partial(torch.matmul, a, b, out=out) for a, b, out in sets]
         calls[0]()
         return timer.microseconds(repeated(calls, rig.problem.flops))
 
 
 def _operands(case: Case, data: str) -> tuple[torch.Tensor, ...]:
-    def placed(layout: Layout | None, draw: Callable[..., torch.Tensor] | None) -> torch.Tensor:
+    def placed(layout: Layout | None, draw: Draw | None) -> torch.Tensor:
         assert layout is not None
         layout = layout.without_repeated_matrices()
-        x = torch.empty(case.offset + layout.span[1] // 4, device="cuda").as_strided(
+        x = torch.empty(case.offset + layout.span[1] // layout.itemsize, device=DEVICE).as_strided(
             layout.shape, layout.strides, case.offset
         )
-        return (x.copy_(draw(*x.shape)) if draw else x).squeeze(0)
+        return (x.copy_(draw(x)) if draw else x).squeeze(0)
 
     signature = case.shape.storage.signature
     return tuple(map(placed, (signature.a, signature.b, signature.out), (*DATA[data], None)))
@@ -165,11 +153,11 @@ def _operands(case: Case, data: str) -> tuple[torch.Tensor, ...]:
 
 def _sustained(calls: Sequence[Callable[[], object]]) -> float:
     """Microseconds a call over seconds of back-to-back calls, host time included."""
-    torch.cuda.synchronize()
+    synchronize()
     start, count = time.perf_counter(), 0
     while time.perf_counter() - start < SUSTAINED_SECONDS:
         for call in [*calls] * 4:
             call()
             count += 1
-        torch.cuda.synchronize()
+        synchronize()
     return 1e6 * (time.perf_counter() - start) / count

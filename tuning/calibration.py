@@ -2,25 +2,26 @@
 
 import json
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
 
-from gemm import cost, dispatch
-from gemm.dispatch import Request
-from gemm.families import Config, family_of, find_tile
-from gemm.hardware import Gpu
+from gemm.dispatch import choice, cost
+from gemm.dispatch.request import Request
+from gemm.dispatch.shape import Shape
+from gemm.kernels.families import AnyConfig, family_of, find_tile
+from gemm.kernels.family import Config
+from gemm.kernels.gpu import Gpu
 from gemm.runtime.device import Device
-from gemm.shape import Shape
-from gemm.tile import Tile
 from gemm.tuning.rig import Rig
 from gemm.tuning.search import configs_for, search
 
 PER_FAMILY, SLACK = 14, 2.0
+FALLBACKS = 6  # of a family that seldom wins, but serves precision="ieee"
+LONGEST = 3000  # microseconds, of a config that is measured though it loses
 CONTENDER = 0.35  # in log time: configs this far behind a shape's best count 1/e as much
 LEVEL_WEIGHT = 0.3  # of a shape's overall level, beside the differences between its configs, which decide
 PRIOR_WEIGHT = 0.02  # of staying near the families' first guesses
@@ -28,16 +29,19 @@ PRIOR_WEIGHT = 0.02  # of staying near the families' first guesses
 Sample = dict[str, Any]  # a shape, and [tile, split_k, arithmetic, microseconds] for each config
 
 
-def configs_to_measure(shape: Shape, gpu: Gpu) -> list[Config]:
-    """Each family's likeliest configs, and a few SIMT ones even where they lose, for precision="ieee"."""
-    ranked = dispatch.ranked(shape.storage.problem, gpu, Request())
-    counts: Counter[type] = Counter()
+def configs_to_measure(shape: Shape, gpu: Gpu) -> list[AnyConfig]:
+    """Each family's likeliest configs, and a few even where they lose. Also each that has a term with no weight yet."""
+    problem, known = shape.storage.problem, cost.fitted_weights()
+    ranked = choice.ranked(problem, gpu, Request(), defaultdict(lambda: 1.0, known))
+    counts: Counter[object] = Counter()
     chosen = []
     for predicted, config in ranked:
-        family = type(config.tile)
+        family = family_of(config.tile)
         counts[family] += 1
-        near = predicted < SLACK * ranked[0][0] + 1 and counts[family] <= (6 if family is Tile else PER_FAMILY)
-        if near or (counts[family] <= (6 if family is Tile else 3) and predicted < 3000):
+        near, anyway = (PER_FAMILY, 3) if family.outruns_cublas else (FALLBACKS, FALLBACKS)
+        terms = {name for limit in family.cost(problem, config, gpu).values() for name in limit if limit[name]}
+        is_near = predicted < SLACK * ranked[0][0] + 1 and counts[family] <= near
+        if is_near or (predicted < LONGEST and (counts[family] <= anyway or terms - known.keys())):
             chosen.append(config)
     return chosen
 
@@ -61,7 +65,7 @@ def fit(samples: Sequence[Sample], gpu: Gpu) -> dict[str, float]:
     alone = (sample | {"times": [row for row in sample["times"] if row[2] == "ieee"]} for sample in samples)
     samples = [*samples, *(sample for sample in alone if len(sample["times"]) > 1)]
     for number, sample in enumerate(samples):
-        problem = Shape(**sample["shape"]).storage.problem
+        problem = Shape.from_columns(sample["shape"]).storage.problem
         for name, split_k, arithmetic, microseconds in sample["times"]:
             config = Config(find_tile(name), split_k, arithmetic)
             for limit, terms in family_of(config.tile).cost(problem, config, gpu).items():
@@ -130,9 +134,10 @@ def verdict(judged: Sequence[Sample]) -> dict[str, float]:
 
 
 def as_json(weights: dict[str, float]) -> str:
-    return json.dumps(weights, indent=0) + "\n"
+    """With the shipped weight of each term that the samples did not meet."""
+    return json.dumps(dict(sorted({**cost.fitted_weights(), **weights}.items())), indent=0) + "\n"
 
 
-def _sample(shape: Shape, times: dict[Config, float]) -> Sample:
-    rows = [[str(config.tile), config.split_k, config.precision, round(us, 3)] for config, us in times.items()]
-    return {"shape": asdict(shape), "times": rows}
+def _sample(shape: Shape, times: dict[AnyConfig, float]) -> Sample:
+    rows = [[str(config.tile), config.split_k, config.arithmetic, round(us, 3)] for config, us in times.items()]
+    return {"shape": shape.columns, "times": rows}

@@ -4,13 +4,14 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 
-import gemm
-from gemm.tuning.bench import timing
+from gemm import ops
+from gemm.api.elementwise import elementwise
+from gemm.api.matmul import matmul
+from gemm.tuning.bench import normal, synchronize, timing
 from gemm.tuning.host_bench import pairing
 from gemm.tuning.timing import Timer
 
@@ -30,29 +31,29 @@ def compare() -> Iterator[dict[str, Any]]:
 
 
 def _epilogues(timer: Timer, m: int, n: int, k: int) -> Iterator[dict[str, Any]]:
-    a, b, row, column = (torch.randn(shape, device="cuda") for shape in ((m, k), (k, n), (n,), (m, 1)))
+    a, b, row, column = (normal(*shape) for shape in ((m, k), (k, n), (n,), (m, 1)))
     functions: dict[str, tuple[Any, ...]] = {
         "bias and GELU": (
-            lambda x, bias: gemm.ops.gelu(x + bias),
+            lambda x, bias: ops.gelu(x + bias),
             (row,),
             lambda: torch.nn.functional.gelu(a @ b + row),
         ),
         "distances": (
-            lambda x, p, q: gemm.ops.relu(p + q - 2 * x),
+            lambda x, p, q: ops.relu(p + q - 2 * x),
             (column, row),
             lambda: (column + row - 2 * (a @ b)).relu(),
         ),
     }
-    plain = _time(timer, lambda: gemm.matmul(a, b))
+    plain = _time(timer, lambda: matmul(a, b))
     for name, (function, arguments, eager) in functions.items():
-        fused = _time(timer, partial(gemm.matmul, a, b, epilogue=gemm.elementwise(function), epilogue_args=arguments))
+        fused = _time(timer, partial(matmul, a, b, epilogue=elementwise(function), epilogue_args=arguments))
         yield pairing(f"{m}x{n}x{k} with {name}", fused, "the product alone", plain)
         yield pairing(f"{m}x{n}x{k} with {name}", fused, "PyTorch, eager", _time(timer, eager))
 
 
 def _alone(timer: Timer) -> Iterator[dict[str, Any]]:
-    x, y, z = torch.randn(3, SIDE, SIDE, device="cuda")
-    ours, copy = gemm.elementwise(_five_operators), _time(timer, x.clone)
+    x, y, z = normal(3, SIDE, SIDE)
+    ours, copy = elementwise(_five_operators), _time(timer, x.clone)
     for name, arguments, arrays in (("three arrays", (x, y, z), 4), ("broadcast", (x, y[0], z[0, :, None]), 2)):
         mine = _time(timer, partial(ours, *arguments))
         if not ours(*arguments).equal(_five_operators(*arguments)):
@@ -64,13 +65,15 @@ def _alone(timer: Timer) -> Iterator[dict[str, Any]]:
         if find_spec("cupy"):
             import cupy
 
-            with cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, timer.stream))):
+            from gemm.frameworks.cupy import CUPY
+
+            with CUPY.using(0, timer.stream):
                 peers["cupy.fuse"] = _time(timer, partial(cupy.fuse(_five_operators), *map(cupy.asarray, arguments)))
         yield from (pairing(f"five operators, {name}", mine, peer, theirs) for peer, theirs in peers.items())
 
 
 def _time(timer: Timer, call: Callable[[], object]) -> float:
     call()
-    torch.cuda.synchronize()
+    synchronize()
     time.sleep(0.1)  # so that no side inherits another's power throttling
     return timer.microseconds([call] * 2)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from gemm import tuned
+from gemm.dispatch import tuned
 
 MAX_SHAPES, MAX_TILES = 80, 48  # in the picture of a tuning table
 

@@ -5,13 +5,12 @@ import time
 from collections import Counter
 from typing import NamedTuple
 
-from gemm import dispatch, tuned
-from gemm.dispatch import Request
-from gemm.families import Config, tensor
-from gemm.hardware import Gpu
+from gemm.dispatch import choice, tuned
+from gemm.dispatch.request import Request
+from gemm.dispatch.shape import Shape
+from gemm.kernels.families import FAMILIES, AnyConfig
+from gemm.kernels.gpu import Gpu
 from gemm.runtime import parallel
-from gemm.shape import Shape
-from gemm.tile import built_in, tiles
 from gemm.tuning.rig import Rig
 
 PRUNED_COUNT, PRUNED_PER_TILE, PRUNED_SLACK = 16, 3, 1.6
@@ -22,20 +21,20 @@ CLOSE, FINALISTS, FINAL_ROUNDS, LEAST_GAIN = 1.05, 4, 3, 0.01
 
 
 class Outcome(NamedTuple):
-    winner: Config
-    default: Config
-    times: dict[Config, float]  # microseconds, of every config that was right
+    winner: AnyConfig
+    default: AnyConfig
+    times: dict[AnyConfig, float]  # microseconds, of every config that was right
     complete: bool
 
 
-def configs_for(shape: Shape, gpu: Gpu, exhaustive: bool, request: Request | None = None) -> list[Config]:
+def configs_for(shape: Shape, gpu: Gpu, exhaustive: bool, request: Request | None = None) -> list[AnyConfig]:
     """The untuned choice, then the rest by predicted time. The user's own tiles are never pruned."""
     problem, request = shape.storage.problem, request or Request.of(shape.precision)
-    ranked = dispatch.ranked(problem, gpu, request)
+    ranked = choice.ranked(problem, gpu, request)
     found = [config for _, config in ranked]
-    further: tuple[object, ...] = tiles()[len(built_in()) :]
+    further = [tile for family in FAMILIES.values() for tile in family.tiles_to_tune(exhaustive)]
     if exhaustive:
-        further = (*tiles(), *tensor.TILES.values(), *(config.tile for config in found))
+        further += [config.tile for config in found]
     else:
         counts: Counter[object] = Counter()
         found = []
@@ -50,18 +49,18 @@ def configs_for(shape: Shape, gpu: Gpu, exhaustive: bool, request: Request | Non
     splits = [split for split in FURTHER_SPLITS if exhaustive and 32 * split <= problem.k]
     for tile in dict.fromkeys(further) if request.tile is None else [request.tile]:
         for split_k in [request.split_k] if request.split_k else [None, *splits]:
-            found += dispatch.valid_configs(problem, gpu, Request(request.precision, tile, split_k))
+            found += choice.valid_configs(problem, gpu, request._replace(tile=tile, split_k=split_k))
     default, *rest = dict.fromkeys(found)
-    limit = max(MAX_WORKSPACE, dispatch.program(problem, default, gpu).workspace_size)
-    rest = [config for config in rest if dispatch.program(problem, config, gpu).workspace_size <= limit]
-    return [default, *sorted(rest, key=lambda config: dispatch.predict(problem, config, gpu))]
+    limit = max(MAX_WORKSPACE, choice.program(problem, default, gpu).workspace_size)
+    rest = [config for config in rest if choice.program(problem, config, gpu).workspace_size <= limit]
+    return [default, *sorted(rest, key=lambda config: choice.predict(problem, config, gpu))]
 
 
-def sources_for(shape: Shape, gpu: Gpu, configs: list[Config]) -> list[str]:
-    return [dispatch.program(shape.storage.problem, config, gpu).source for config in configs]
+def sources_for(shape: Shape, gpu: Gpu, configs: list[AnyConfig]) -> list[str]:
+    return [source for config in configs for source in choice.program(shape.storage.problem, config, gpu).sources]
 
 
-def search(rig: Rig, shape: Shape, configs: list[Config], deadline: float = float("inf")) -> Outcome:
+def search(rig: Rig, shape: Shape, configs: list[AnyConfig], deadline: float = float("inf")) -> Outcome:
     """The first config is the default. Past the deadline, on time.monotonic's clock, no further one is begun."""
     gpu = rig.device.gpu
     for _ in parallel.compile_all(parallel.missing(sources_for(shape, gpu, configs), gpu.target), gpu.target):
@@ -69,12 +68,12 @@ def search(rig: Rig, shape: Shape, configs: list[Config], deadline: float = floa
             break
     rig.load(shape.storage)
 
-    def timed(config: Config, hopeless: float = float("inf")) -> float | None:
+    def timed(config: AnyConfig, hopeless: float = float("inf")) -> float | None:
         if (microseconds := rig.microseconds(config, hopeless)) is None:
             tuned.skip(f"{config} on {shape}", "its result is wrong; please report this")
         return microseconds
 
-    times: dict[Config, float] = {}
+    times: dict[AnyConfig, float] = {}
     complete = True
     for config in configs:
         if not (complete := not times or time.monotonic() < deadline):
@@ -86,7 +85,7 @@ def search(rig: Rig, shape: Shape, configs: list[Config], deadline: float = floa
 
     default, best = next(iter(times)), min(times.values())
     close = [config for config in sorted(times, key=times.__getitem__)[:FINALISTS] if times[config] <= CLOSE * best]
-    again: dict[Config, list[float]] = {config: [] for config in (default, *close)}
+    again: dict[AnyConfig, list[float]] = {config: [] for config in (default, *close)}
     for _ in range(FINAL_ROUNDS if len(again) > 1 else 0):  # in turns, so that a drifting clock slows all alike
         for config, samples in again.items():
             samples.append(timed(config) or float("inf"))
@@ -94,7 +93,7 @@ def search(rig: Rig, shape: Shape, configs: list[Config], deadline: float = floa
     return Outcome(winner_of(default, again), default, times, complete)
 
 
-def winner_of(default: Config, samples: dict[Config, list[float]]) -> Config:
+def winner_of(default: AnyConfig, samples: dict[AnyConfig, list[float]]) -> AnyConfig:
     """The fastest, if it beats the default by more than either's spread."""
     if len(samples) == 1:
         return default

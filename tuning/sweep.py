@@ -1,25 +1,29 @@
-"""The sweep: tunes shapes one after another and saves each result as it is finished."""
+"""The sweep: tunes shapes one after another and saves the results as it goes."""
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any
 
-from gemm import dispatch, tuned
-from gemm.dispatch import Request
-from gemm.hardware import Gpu
-from gemm.planning import Plan, plan
+from gemm.api.plan import Plan, plan, plan_for
+from gemm.dispatch import choice, tuned
+from gemm.dispatch.request import Request
+from gemm.dispatch.shape import Shape
+from gemm.frameworks.untraced import untraced
+from gemm.kernels.gpu import Gpu
 from gemm.runtime.device import Device, get_device
-from gemm.shape import Shape
-from gemm.storage import Storage
 from gemm.tuning.rig import Rig
 from gemm.tuning.search import Outcome, configs_for, search
+
+# Saving rewrites the whole file. So that a sweep stays linear, results wait until they are this share of the file's
+# entries, or until saving would take this share of the time since the last save.
+SHARE_OF_ENTRIES, SHARE_OF_TIME = 0.01, 0.05
 
 Peer = Callable[[Rig], float]  # microseconds of another library on the rig's problem
 
 
+@untraced
 def tune(
     m: int,
     n: int,
@@ -40,7 +44,7 @@ def tune(
     device, deadline = get_device(problem.get("device")), deadline_for(budget)
     untuned = plan(m, n, k, **problem)
     request = Request.of(problem.get("precision", "float32"), problem.get("tile"), problem.get("split_k"))
-    storage: Storage = untuned.storage
+    storage = untuned.storage
     if not storage.problem.flops:
         return untuned
     shape = Shape.of(storage.problem, request.precision)
@@ -49,8 +53,8 @@ def tune(
         return plan(m, n, k, **problem)
     with device:
         winner = search(Rig(device), shape, configs_for(shape, device.gpu, exhaustive, request), deadline).winner
-    arithmetic: dict[str, Any] = {} if winner.precision == "float32" else {"precision": winner.precision}
-    return plan(m, n, k, **{**problem, **arithmetic, "tile": winner.tile, "split_k": winner.split_k})
+    epilogue = problem.get("epilogue"), problem.get("epilogue_args", ())
+    return plan_for(storage, request.exactly(winner), device.gpu, device, *epilogue)
 
 
 def deadline_for(budget: float | None) -> float:
@@ -67,32 +71,60 @@ def sweep(
     deadline: float = float("inf"),
     again: bool = False,
     peer: Peer | None = None,
-) -> Iterator[tuned.Entry]:
+) -> Generator[tuned.Entry, None, None]:
     """Yields each shape's entry, new or already in the file, until the deadline. Shapes must be their own keys."""
     gpu, wanted = device.gpu, "exhaustive" if exhaustive else "pruned"
     path = Path(output) if output is not None else tuned.default_path(gpu.name)
-    table = tuned.update(path, gpu.name, [])  # a file that cannot be written fails now, not after the first search
+    saver = _Saver(path, gpu.name)  # a file that cannot be written fails now, not after the first search
     with device:
         rig = Rig(device)
-    for number, shape in enumerate(shapes):
-        entry = table.entries.get(shape)
-        if again or not (
-            entry and tuned.thoroughness(entry) >= tuned.SEARCHES.index(wanted) and _is_usable(entry, shape, gpu)
-        ):
-            if number and time.monotonic() > deadline:
-                return
-            with device:
-                outcome = search(rig, shape, configs_for(shape, gpu, exhaustive), deadline)
-                entry = _entry(shape, outcome, wanted, peer(rig) if peer else None)
-            stale = shape in table.entries and not _is_usable(table.entries[shape], shape, gpu)
-            table = tuned.update(path, gpu.name, [entry], overrule=stale or outcome.complete)
-        tuned.use(table)
-        yield table.entries[shape]
+    try:
+        for number, shape in enumerate(shapes):
+            entry = saver.table.entries.get(shape)
+            usable = entry is not None and _is_usable(entry, shape, gpu)
+            if again or not (entry and usable and tuned.thoroughness(entry) >= tuned.SEARCHES.index(wanted)):
+                if number and time.monotonic() > deadline:
+                    return
+                with device:
+                    outcome = search(rig, shape, configs_for(shape, gpu, exhaustive), deadline)
+                    new = _entry(shape, outcome, wanted, peer(rig) if peer else None)
+                saver.add(shape, new, overrule=outcome.complete or (entry is not None and not usable))
+            yield saver.table.entries[shape]
+    finally:
+        saver.save()
+
+
+class _Saver:
+    """A tuning file with the entries that have yet to reach it."""
+
+    def __init__(self, path: Path, gpu: str) -> None:
+        self._path, self._gpu = path, gpu
+        self._waiting: dict[bool, list[tuned.Entry]] = {False: [], True: []}  # by whether they overrule
+        self._write()
+
+    def add(self, shape: Shape, entry: tuned.Entry, overrule: bool) -> None:
+        self._waiting[overrule].append(entry)
+        if overrule or tuned.supersedes(entry, self.table.entries.get(shape)):
+            self.table.entries[shape] = entry
+        count = sum(map(len, self._waiting.values()))
+        if count >= SHARE_OF_ENTRIES * len(self.table.entries) or time.monotonic() >= self._due:
+            self._write()
+
+    def save(self) -> None:
+        if any(self._waiting.values()):
+            self._write()
+
+    def _write(self) -> None:
+        start, (entries, overruling) = time.monotonic(), self._waiting.values()
+        self._waiting = {False: [], True: []}
+        self.table = tuned.update(self._path, self._gpu, entries, overruling)
+        self._due = start + (time.monotonic() - start) / SHARE_OF_TIME
+        tuned.use(self.table)
 
 
 def _is_usable(entry: tuned.Entry, shape: Shape, gpu: Gpu) -> bool:
     try:
-        dispatch.config_of(entry, shape.storage.problem, gpu, shape.precision)
+        choice.config_of(entry, shape.storage.problem, gpu, shape.precision)
     except (TypeError, ValueError):
         return False
     return True
@@ -104,7 +136,7 @@ def _entry(shape: Shape, outcome: Outcome, depth: str, peer: float | None) -> tu
     for config in sorted(outcome.times, key=outcome.times.__getitem__):
         by_tile.setdefault(str(config.tile), round(outcome.times[config], 2))
     return {
-        **{name: value for name, value in asdict(shape).items() if value},
+        **{name: value for name, value in shape.columns.items() if value},
         "tile": str(winner.tile),
         "split_k": winner.split_k,
         "arithmetic": winner.precision,

@@ -8,17 +8,23 @@ from math import exp, log
 from typing import NamedTuple
 
 from gemm import configs
-from gemm.dispatch import Request
+from gemm.base.sheets import read_sheet, whole_number
+from gemm.dispatch.request import Request
+from gemm.dispatch.shape import Shape
 from gemm.errors import integer
-from gemm.problem import LAYOUTS, MAX_SIZE, round_up
-from gemm.shape import Shape
-from gemm.sheets import read_sheet, whole_number
+from gemm.problem.problem import MAX_SIZE, TRANSPOSES, round_up
 
 CLASSES = ("large", "medium", "skinny", "deep", "thin", "batched")
 MAX_FLOATS = 2**27  # in the three arrays of a drawn shape
 
 _NUMBERS = ("m", "n", "k", "batch", "lda", "ldb", "ldc")
-_ALIASES = {"batch_size": "batch", "batch_count": "batch", "batches": "batch", "transa": "trans_a", "transb": "trans_b"}
+_TRANSPOSED = "(is)?t(rans(posed?)?)?{0}|{0}(is)?t(rans(posed?)?)?|op{0}"
+_SPELLINGS = {name: name for name in (*_NUMBERS, "layout", "precision", "shared", "class")} | {
+    "batch": "b|batch(es|size|count)?|(n|num)batch(es)?",
+    "trans_a": _TRANSPOSED.format("a"),
+    "trans_b": _TRANSPOSED.format("b"),
+}
+_SUSPECT = ".*(batch|transp|layout|stride).*|trans[ab].*|[ab]order|order[ab]|ld."  # titles that would change a shape
 _FLAGS = dict.fromkeys(("t", "true", "yes", "1"), "T") | dict.fromkeys(("n", "false", "no", "0"), "N")
 
 
@@ -33,31 +39,34 @@ def read_cases(
 ) -> list[Case]:
     """`layouts` and `precision` serve the rows that name none."""
 
-    def parse(cells: dict[str, str]) -> list[Case]:
-        row = {_ALIASES.get(name, name): cell for name, cell in cells.items()}
+    def parse(row: dict[str, str]) -> list[Case]:
         numbers = {name: whole_number(name, row[name]) for name in _NUMBERS if name in row}
         words = {
             "precision": Request.of(row.get("precision", precision).lower()).precision,
             "shared": row.get("shared", "").lower(),
         }
-        shapes = [Shape(**numbers, **words, layout=layout) for layout in _layouts(row) or layouts]  # type: ignore[arg-type]
+        shapes = [Shape(**numbers, **words, transposes=layout) for layout in _layouts(row) or layouts]  # type: ignore[arg-type]
         if not all(shape.storage.problem.flops for shape in shapes):
             raise ValueError("every size must be at least 1")
         return [Case(shape, row.get("class", "").lower()) for shape in shapes]
 
-    return [case for cases in read_sheet(path, ("m", "n", "k"), parse) for case in cases]
+    return [case for cases in read_sheet(path, ("m", "n", "k"), _SPELLINGS, parse, _SUSPECT) for case in cases]
 
 
 def _layouts(row: dict[str, str]) -> tuple[str, ...]:
-    if "layout" in row or not row.keys() & {"trans_a", "trans_b"}:
-        return (row["layout"].upper(),) if "layout" in row else ()
-    for name in ("trans_a", "trans_b"):
-        if row.setdefault(name, "n").lower() not in _FLAGS:
+    named = (row["layout"].upper(),) if "layout" in row else ()
+    if not row.keys() & {"trans_a", "trans_b"}:
+        return named
+    for name, letter in zip(("trans_a", "trans_b"), row.get("layout", "nn").ljust(2, "n"), strict=False):
+        if row.setdefault(name, letter).lower() not in _FLAGS:
             raise ValueError(f"{name} is {row[name][:40]!r}, not true or false")
-    return (_FLAGS[row["trans_a"].lower()] + _FLAGS[row["trans_b"].lower()],)
+    flagged = (_FLAGS[row["trans_a"].lower()] + _FLAGS[row["trans_b"].lower()],)
+    if named and named != flagged:
+        raise ValueError(f"layout is {named[0][:40]!r}, but trans_a and trans_b say {flagged[0]}")
+    return flagged
 
 
-def built_in(layouts: tuple[str, ...] = LAYOUTS, precision: str = "float32") -> list[Case]:
+def built_in(layouts: tuple[str, ...] = TRANSPOSES, precision: str = "float32") -> list[Case]:
     return read_cases(configs.FOLDER / "shapes.csv", layouts, precision)
 
 
@@ -82,7 +91,7 @@ def drawn(count: int, seed: int, precision: str = "float32") -> list[Case]:
         if rng.random() < 0.5:
             sizes = [size if size < 8 else round_up(size, 8 if size < 256 else 64) for size in sizes]
         m, n, k = sizes
-        shape = Shape(m, n, k, batch, rng.choice(LAYOUTS), precision)
+        shape = Shape(m, n, k, batch, rng.choice(TRANSPOSES), precision)
         if offset := rng.choice((1, 2, 3)) * (rng.random() < 0.25):
             lda, ldb, ldc = (x.shape[-1] + offset for x in shape.storage.stored.values())
             shape = replace(shape, lda=lda, ldb=ldb, ldc=ldc)

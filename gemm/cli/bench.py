@@ -5,22 +5,30 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from gemm import dispatch
-from gemm.cli.common import add_command, add_layouts, add_precision, compile_all, layouts_of, progress, show, table
-from gemm.dispatch import Request
+from gemm.cli.common import (
+    add_command,
+    add_layouts,
+    add_precision,
+    add_shapes,
+    compile_all,
+    layouts_of,
+    progress,
+    show,
+    table,
+)
+from gemm.dispatch import choice
+from gemm.dispatch.request import Request
 from gemm.errors import integer
-from gemm.hardware import Gpu
+from gemm.kernels.gpu import Gpu
 from gemm.runtime.device import get_device
 from gemm.tuning import workloads
+from gemm.tuning.data import DATA, PLOTTED
 from gemm.tuning.workloads import CLASSES, Case
-
-ACCURACY_DATA = ("normal", "positive", "relu", "sparse", "wide")
-WRONG = 1e-5, 4.0  # an error above both this and that many times cuBLAS's is a wrong result
 
 
 def add_commands(commands: Any) -> None:
     parser = add_command(commands, "bench", bench)
-    parser.add_argument("what", nargs="*", metavar="M N K | FILE", help="by default, the built-in shapes")
+    add_shapes(parser, "the built-in shapes")
     parser.add_argument(
         "--random", type=int, metavar="N", help="N drawn shapes, odd sizes and misaligned views among them"
     )
@@ -28,9 +36,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--class", dest="groups", choices=CLASSES, action="append", help="only this class")
     add_layouts(parser, "ALL")
     add_precision(parser)
-    parser.add_argument(
-        "--data", choices=(*ACCURACY_DATA, "softmax", "heavy"), help="how the operands are drawn; by default, normal"
-    )
+    parser.add_argument("--data", choices=DATA, help="how the operands are drawn; by default, normal")
     parser.add_argument("--packed", action="store_true", help="pass b through gemm.pack beforehand")
     parser.add_argument("--sustained", action="store_true", help="time 2 s of back-to-back calls")
     parser.add_argument(
@@ -67,12 +73,10 @@ def _cases(options: Namespace) -> list[Case]:
 def _speed(options: Namespace, cases: list[Case], gpu: Gpu) -> int:
     from gemm.tuning.bench import compare, summary
 
-    problems = [(case.shape.storage.problem.folded(), Request(case.shape.precision)) for case in cases]
-    configs = [dispatch.choose(problem, gpu, request).config for problem, request in problems]
-    compile_all(
-        (dispatch.program(problem, config, gpu).source for (problem, _), config in zip(problems, configs, strict=True)),
-        gpu,
-    )
+    problems = [(case.shape.storage.problem, Request(case.shape.precision)) for case in cases]
+    configs = [choice.choose(problem, gpu, request).config for problem, request in problems]
+    programs = [choice.program(problem, config, gpu) for (problem, _), config in zip(problems, configs, strict=True)]
+    compile_all((source for program in programs for source in program.sources), gpu)
     triton = bool(find_spec("triton")) and not options.no_triton
     rows = list(
         progress(
@@ -81,7 +85,6 @@ def _speed(options: Namespace, cases: list[Case], gpu: Gpu) -> int:
     )
     for row, config in zip(rows, configs, strict=True):
         row["kernel"] = None if options.packed else str(config)
-        row["passed"] = row["gemm_error"] <= max(WRONG[0], WRONG[1] * row["cublas_error"])
     means = summary(rows)
     lines = [
         (
@@ -110,7 +113,7 @@ def _speed(options: Namespace, cases: list[Case], gpu: Gpu) -> int:
 def _accuracy(options: Namespace, gpu: Gpu) -> int:
     from gemm.tuning.bench import DEPTHS, accuracy
 
-    kinds = [options.data] if options.data else ACCURACY_DATA
+    kinds = [options.data] if options.data else PLOTTED
     rows = list(progress(accuracy(kinds, options.precision), len(kinds) * len(DEPTHS), "measuring"))
     lines = [(row["data"], row["k"], *(f"{row[side]:.1e}" for side in ("gemm", "cublas", "tf32"))) for row in rows]
     show(options, {"gpu": gpu.name, "errors": rows}, gpu.name, table(("data", "k", "gemm", "cuBLAS", "TF32"), lines))

@@ -12,9 +12,10 @@ from rich.console import Console
 from rich.progress import track
 from rich.table import Table
 
-from gemm.dispatch import PRECISIONS
-from gemm.hardware import Gpu, typical_gpu
-from gemm.problem import LAYOUTS
+from gemm.dispatch.gpus import typical_gpu
+from gemm.dispatch.request import PRECISIONS
+from gemm.kernels.gpu import DEFAULT_ARCH, Gpu
+from gemm.problem.problem import TRANSPOSES
 from gemm.runtime import parallel
 from gemm.runtime.device import device_count, get_device
 
@@ -39,25 +40,38 @@ def add_layouts(parser: ArgumentParser, default: str) -> None:
     parser.add_argument(
         "--layout",
         type=str.upper,
-        choices=(*LAYOUTS, "ALL"),
+        choices=(*TRANSPOSES, "ALL"),
         default=default,
         help="T marks an operand stored transposed",
     )
 
 
 def layouts_of(options: Namespace) -> tuple[str, ...]:
-    return LAYOUTS if options.layout == "ALL" else (options.layout,)
+    return TRANSPOSES if options.layout == "ALL" else (options.layout,)
 
 
 def add_arch(parser: ArgumentParser) -> None:
-    parser.add_argument("--arch", help="such as sm_90; by default this machine's GPU, or sm_90 if it has none")
-
-
-def add_problem(parser: ArgumentParser, optional: bool = False) -> None:
-    for name in "mnk":
-        parser.add_argument(name, type=int, metavar=name.upper(), nargs="?" if optional else None)
     parser.add_argument(
-        "--layout", type=str.upper, choices=LAYOUTS, default="NN", help="T marks an operand stored transposed"
+        "--arch", help=f"such as sm_80; by default this machine's GPU, or {DEFAULT_ARCH} if it has none"
+    )
+
+
+def add_shapes(parser: ArgumentParser, default: str | None) -> None:
+    """With a default, they may be left out."""
+    parser.add_argument(
+        "what", nargs="*" if default else "+", metavar="M N K | FILE", help=default and f"by default, {default}"
+    )
+
+
+def add_sizes(parser: ArgumentParser) -> None:
+    for name in "mnk":
+        parser.add_argument(name, type=int, metavar=name.upper())
+
+
+def add_problem(parser: ArgumentParser) -> None:
+    """All but its sizes."""
+    parser.add_argument(
+        "--layout", type=str.upper, choices=TRANSPOSES, default="NN", help="T marks an operand stored transposed"
     )
     parser.add_argument("--batch", type=int, default=1)
     add_precision(parser)
@@ -73,7 +87,7 @@ def problem_of(options: Namespace) -> dict[str, Any]:
 
 
 def gpu_of(options: Namespace) -> Gpu:
-    return typical_gpu(options.arch or "sm_90") if options.arch or not device_count() else get_device().gpu
+    return typical_gpu(options.arch or DEFAULT_ARCH) if options.arch or not device_count() else get_device().gpu
 
 
 def progress(items: Iterable[Item], total: int, what: str) -> Iterator[Item]:

@@ -1,7 +1,10 @@
 """gemm tiles, explain, compile and export: the commands that need no GPU."""
 
 import runpy
+import traceback
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -9,20 +12,35 @@ from typing import Any
 import numpy as np
 
 import gemm
-from gemm import dispatch
-from gemm.cli.common import add_arch, add_command, add_problem, compile_all, gpu_of, problem_of, show, table
-from gemm.dispatch import Request
-from gemm.families import Config
-from gemm.fusion.lowering import numpy_dtype
+from gemm.api.plan import plan_for
+from gemm.base.sheets import whole_number
+from gemm.cli.common import (
+    add_arch,
+    add_command,
+    add_problem,
+    add_shapes,
+    add_sizes,
+    compile_all,
+    gpu_of,
+    problem_of,
+    show,
+    table,
+)
+from gemm.dispatch import choice
+from gemm.dispatch.request import Request
+from gemm.dispatch.shape import Shape
 from gemm.fusion.tracing import dtype_name
-from gemm.planning import plan_for
-from gemm.problem import LAYOUTS
+from gemm.kernels.families import FAMILIES
+from gemm.kernels.family import Config
+from gemm.kernels.gpu import Gpu
+from gemm.problem.dtypes import numpy_dtype
+from gemm.problem.problem import TRANSPOSES
+from gemm.problem.storage import Storage
 from gemm.runtime import cache
-from gemm.shape import Shape
-from gemm.storage import Storage
 from gemm.tuning import workloads
 
 RUNNERS_UP = 7
+LISTED_TILES, SAMPLED_TILES = 500, 10  # of a family with more than the first, the table shows about the second
 DRAWN_SHAPES = 300  # whose kernels `gemm compile` adds to the benchmark's
 _SCALARS = {"float": 0.0, "int": 0, "flag": False}
 
@@ -33,8 +51,11 @@ def add_commands(commands: Any) -> None:
         name: add_command(commands, name, command)
         for name, command in (("explain", explain), ("compile", compile_), ("export", export))
     }
-    for name, parser in parsers.items():
-        add_problem(parser, optional=name == "compile")
+    add_shapes(parsers["explain"], None)
+    add_shapes(parsers["compile"], "the tile table and common shapes")
+    add_sizes(parsers["export"])
+    for parser in parsers.values():
+        add_problem(parser)
         add_arch(parser)
         for pitch in ("lda", "ldb", "ldc"):
             parser.add_argument(f"--{pitch}", type=int)
@@ -54,52 +75,59 @@ def add_commands(commands: Any) -> None:
 
 
 def tiles(options: Namespace) -> None:
-    """List the SIMT tile table."""
-    rows = [
-        (t, "{}x{}x{}".format(*t.threadblock), "{}x{}x{}".format(*t.warp), t.stages, t.threads) for t in gemm.tiles()
-    ]
-    data = [{"name": str(tile), **asdict(tile), "threads": tile.threads} for tile in gemm.tiles()]
-    show(options, data, table(("name", "threadblock", "warp", "stages", "threads"), rows))
+    """List the tiles of every kernel family."""
+    data, rows = [], []
+    for family in reversed(FAMILIES.values()):
+        own = [
+            {"name": str(tile), "family": family.name, **asdict(tile), "threads": tile.threads}
+            | {"arithmetics": family.arithmetics(tile), "needs": family.hardware}
+            for tile in family.tiles()
+        ]
+        step = len(own) // SAMPLED_TILES if len(own) > LISTED_TILES else 1
+        rows += [(x["name"], family.name, x["threads"], ", ".join(x["arithmetics"]), x["needs"]) for x in own[::step]]
+        rows += [(f"... of {len(own):,}: --json lists all", family.name, "", "", "")] * (step > 1)
+        data += own
+    show(options, data, table(("name", "family", "threads", "arithmetics", "runs on"), rows))
 
 
 def explain(options: Namespace) -> None:
     """Show which kernel a problem gets and why, with the runners-up and their predicted times."""
-    plan, gpu = _unloaded_plan(options), gpu_of(options)
-    problem = plan.storage.problem
-    ranked = dispatch.ranked(problem, gpu, Request.of(options.precision, options.tile, options.split_k))
-    shown = [plan.config, *[config for _, config in ranked if config != plan.config][:RUNNERS_UP]]
-    times = {config: dispatch.predict(problem, config, gpu) for config in shown}
-    configs = [
-        {"tile": str(c.tile), "split_k": c.split_k, "precision": c.precision, "predicted_microseconds": us}
+    gpu = gpu_of(options)
+    data, texts = zip(*(_explained(storage, request, gpu) for storage, request in _problems(options)), strict=True)
+    show(options, data if len(options.what) == 1 else data[0], *texts)
+
+
+def _explained(storage: Storage, request: Request, gpu: Gpu) -> tuple[dict[str, Any], str]:
+    plan, problem = plan_for(storage, request, gpu, None), storage.problem
+    others = [config for _, config in choice.ranked(problem, gpu, request) if config != plan.config]
+    times = {config: choice.predict(problem, config, gpu) for config in (plan.config, *others[:RUNNERS_UP])}
+    chosen, *runners_up = (
+        {"kernel": str(c), "tile": str(c.tile), "split_k": c.split_k, "precision": c.precision}
+        | {"predicted_microseconds": us}
         for c, us in times.items()
-    ]
-    data = {
-        "problem": str(problem),
-        "gpu": gpu.name,
-        **configs[0],
-        "reason": plan.reason,
-        "workspace_size": plan.workspace_size,
-    }
+    )
+    data = {"problem": str(problem), "gpu": gpu.name, **chosen, "reason": plan.reason}
     rows = [(config, f"{us:.1f}", "chosen" * (config == plan.config)) for config, us in times.items()]
-    show(options, data | {"runners_up": configs[1:]}, str(plan), table(("kernel", "predicted us", ""), rows))
+    text = f"{plan}\n\n{table(('kernel', 'predicted us', ''), rows)}"
+    return data | {"workspace_size": plan.workspace_size, "runners_up": runners_up}, text
 
 
 def compile_(options: Namespace) -> None:
-    """Compile a problem's kernel into the cache; with no sizes, the tile table and the kernels of common shapes."""
+    """Compile the problems' kernels into the cache; with none, the tile table and the kernels of common shapes."""
     gpu = gpu_of(options)
-    if options.m is not None:
-        sources = [_unloaded_plan(options).program.source]
+    if options.what:
+        sources = [source for problem in _problems(options) for source in plan_for(*problem, gpu, None).sources]
     else:
         request = Request.of(options.precision, options.tile, options.split_k)
-        table_ = [tile for tile in gemm.tiles() if request.tile in (None, tile)]
         jobs = [
-            (Shape(64, 64, 64, layout=layout).storage.problem, Config(tile, 1, "ieee"))
-            for tile in table_
-            for layout in LAYOUTS
+            (Shape(64, 64, 64, transposes=transposes).storage.problem, Config(tile, 1, "ieee"))
+            for tile in gemm.tiles()
+            for transposes in TRANSPOSES
+            if request.tile in (None, tile)
         ]
         problems = [case.shape.storage.problem for case in (*workloads.built_in(), *workloads.drawn(DRAWN_SHAPES, 0))]
-        jobs += [(problem, dispatch.choose(problem, gpu, request).config) for problem in problems]
-        sources = [dispatch.program(problem, config, gpu).source for problem, config in jobs]
+        jobs += [(problem, choice.choose(problem, gpu, request).config) for problem in problems]
+        sources = [source for problem, config in jobs for source in choice.program(problem, config, gpu).sources]
     counts = compile_all(sources, gpu)
     show(
         options,
@@ -110,20 +138,42 @@ def compile_(options: Namespace) -> None:
 
 def export(options: Namespace) -> None:
     """Write a problem's kernel as a C header and source file."""
-    epilogue = None
-    if options.epilogue:
-        path, _, name = options.epilogue.rpartition(":")
-        if not path or (epilogue := runpy.run_path(path).get(name)) is None:
+    problem, arguments = _from_options(options), tuple(map(_example, options.arg))
+    path, _, function = (options.epilogue or "").rpartition(":")
+    with _users_code(path):
+        epilogue = runpy.run_path(path).get(function) if path else None
+        if options.epilogue and epilogue is None:
             raise ValueError(f"--epilogue must be FILE.py:FUNCTION, and {options.epilogue!r} names no function")
-    plan = _unloaded_plan(options, epilogue=epilogue, epilogue_args=tuple(map(_example, options.arg)))
+        plan = plan_for(*problem, gpu_of(options), None, epilogue, arguments)
     paths = [str(path) for path in plan.export(options.output, options.name)]
     show(options, {"files": paths, "workspace_size": plan.workspace_size}, str(plan), f"wrote {' and '.join(paths)}")
 
 
-def _unloaded_plan(options: Namespace, **more: Any) -> gemm.Plan:
+@contextmanager
+def _users_code(path: str) -> Iterator[None]:
+    """Whatever that file raises, as it is run or traced, is bad input."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
+        if not (lines or isinstance(error, SyntaxError)):
+            raise
+        place = f"{path}, line {lines[-1]}" if lines else path
+        raise ValueError(f"{place}: {type(error).__name__}: {' '.join(str(error).split())}") from None
+
+
+def _problems(options: Namespace) -> list[tuple[Storage, Request]]:
+    if len(options.what) == 3:
+        options.m, options.n, options.k = map(whole_number, "MNK", options.what)
+        return [_from_options(options)]
+    shapes = dict.fromkeys(case.shape for case in workloads.named(options.what, (options.layout,), options.precision))
+    return [(shape.storage, Request.of(shape.precision, options.tile, options.split_k)) for shape in shapes]
+
+
+def _from_options(options: Namespace) -> tuple[Storage, Request]:
     arguments = problem_of(options)
-    request = Request.of(*(arguments.pop(name) for name in Request._fields))
-    return plan_for(Storage.of(**arguments), request, gpu_of(options), None, **more)
+    request = Request.of(*(arguments.pop(name) for name in ("precision", "tile", "split_k")))
+    return Storage.of(**arguments), request
 
 
 def _example(text: str) -> Any:

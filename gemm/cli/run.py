@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 import gemm
-from gemm import reference
-from gemm.arrays import DeviceArray
-from gemm.cli.common import add_command, add_problem, problem_of, show
+from gemm.cli.common import add_command, add_problem, add_sizes, problem_of, show
+from gemm.dispatch.gpus import typical_gpu
+from gemm.frameworks.device_array import DeviceArray
+from gemm.problem import reference
 from gemm.runtime import cache
 from gemm.runtime.device import device_count, get_device
 from gemm.runtime.memory import Memory
+from gemm.tuning.checking import is_right
 from gemm.tuning.timing import Timer, copies_for, repeated
 
 CHECKED_ROWS = 256
@@ -22,53 +24,47 @@ MAX_BYTES = 32 << 30
 
 
 def add_commands(commands: Any) -> None:
-    add_problem(add_command(commands, "run", run))
+    add_sizes(parser := add_command(commands, "run", run))
+    add_problem(parser)
 
 
 def run(options: Namespace) -> int:
     """Multiply random matrices, check the result against float64, and time the kernel."""
-    plan = gemm.plan(**problem_of(options), arch=None if device_count() else "sm_90")
-    storage, problem = plan.storage, plan.storage.problem
-    if not problem.flops or (size := sum(x.span[1] for x in storage.stored.values())) > MAX_BYTES:
+    plan = gemm.plan(**problem_of(options), arch=None if device_count() else typical_gpu().arch)
+    problem = plan.storage.problem
+    if not problem.flops or (size := sum(x.span[1] for x in plan.storage.stored.values())) > MAX_BYTES:
         raise ValueError(f"gemm run takes sizes from 1, and at most {MAX_BYTES >> 30} GiB of matrices")
-    rng = np.random.default_rng(0)
-    stored = [rng.standard_normal(x.shape, np.float32) for x in (storage.a, storage.b)]
-    a, b = (x.swapaxes(1, 2) if flag == "T" else x for x, flag in zip(stored, options.layout, strict=True))
-    rows = np.unique(np.linspace(0, options.m - 1, CHECKED_ROWS).astype(int))
-    exact = reference.product(a[:, rows], b)
+    facts, lines = _measure(plan, size) if device_count() else _compile_only(plan)
+    named = {"problem": str(problem), "kernel": str(plan.config)}
+    lines = {"problem": named["problem"], "GPU": facts["gpu"] or "none", "kernel": named["kernel"]} | lines
+    show(options, named | facts, "\n".join(f"{name:9}{value}" for name, value in lines.items()))
+    return int(facts["passed"] is False)
 
-    facts: dict[str, Any] = {"problem": str(problem), "gpu": None, "kernel": str(plan.config)}
-    if device_count():
-        result, microseconds = _on_gpu(plan, stored, copies_for(size))
-        facts |= {
-            "gpu": get_device().gpu.name,
-            "microseconds": microseconds,
-            "tflops": problem.flops / microseconds / 1e6,
-        }
-        lines = {"time": f"{microseconds:.1f} us", "speed": f"{facts['tflops']:.1f} TFLOP/s"}
-        right, result = bool(np.isfinite(result).all()), result[:, rows]
-    else:
-        print(
-            "gemm: there is no NVIDIA GPU here, so the H100 kernel is only compiled, and NumPy multiplies",
-            file=sys.stderr,
-        )
-        facts["cubin_bytes"] = len(cache.cubin(plan.program.source, "sm_90a"))
-        right, result, lines = (
-            True,
-            exact.astype(np.float32),
-            {"compiled": f"{facts['cubin_bytes']:,} bytes for sm_90a"},
-        )
-    facts["error"] = reference.relative_error(result, exact)
-    scale = sqrt(exact.size * problem.k)  # of the result, even where a tiny one cancels by chance
-    facts["passed"] = right and float(np.linalg.norm(result - exact)) <= 2**-22 * (4 + sqrt(problem.k)) * scale
-    lines = {
-        "problem": facts["problem"],
-        "GPU": facts["gpu"] or "none: the NumPy reference ran",
-        "kernel": facts["kernel"],
-    } | lines
-    lines["error"] = f"{facts['error']:.1e} against float64: {'passed' if facts['passed'] else 'FAILED'}"
-    show(options, facts, "\n".join(f"{name:9}{value}" for name, value in lines.items()))
-    return 0 if facts["passed"] else 1
+
+def _compile_only(plan: gemm.Plan) -> tuple[dict[str, Any], dict[str, str]]:
+    gpu = typical_gpu()
+    print(f"gemm: there is no NVIDIA GPU here, so the kernel for {gpu.name} is compiled and not run", file=sys.stderr)
+    size = sum(len(cache.cubin(source, gpu.target)) for source in plan.program.sources)
+    facts = {"gpu": None, "cubin_bytes": size, "error": None, "passed": None}
+    return facts, {"compiled": f"{size:,} bytes for {gpu.target}", "error": "not checked"}
+
+
+def _measure(plan: gemm.Plan, size: int) -> tuple[dict[str, Any], dict[str, str]]:
+    storage, rng = plan.storage, np.random.default_rng(0)
+    stored = [rng.standard_normal(x.shape, np.float32) for x in (storage.a, storage.b)]
+    a, b = (x.swapaxes(1, 2) if flag else x for x, flag in zip(stored, (storage.trans_a, storage.trans_b), strict=True))
+    (_, m, k), (result, microseconds) = a.shape, _on_gpu(plan, stored, copies_for(size))
+    rows = np.unique(np.linspace(0, m - 1, CHECKED_ROWS).astype(int))
+    exact = reference.product(a[:, rows], b)
+    scale = sqrt(exact.size * k)  # of the result, even where a tiny one cancels by chance
+    passed = bool(np.isfinite(result).all()) and is_right(float(np.linalg.norm(result[:, rows] - exact)) / scale, k)
+    error, tflops = reference.relative_error(result[:, rows], exact), storage.problem.flops / microseconds / 1e6
+    facts = {"gpu": get_device().gpu.name, "microseconds": microseconds, "tflops": tflops, "error": error}
+    return facts | {"passed": passed}, {
+        "time": f"{microseconds:.1f} us",
+        "speed": f"{tflops:.1f} TFLOP/s",
+        "error": f"{error:.1e} against float64: {'passed' if passed else 'FAILED'}",
+    }
 
 
 def _on_gpu(plan: gemm.Plan, stored: list[np.ndarray], copies: int) -> tuple[np.ndarray, float]:

@@ -5,16 +5,18 @@ import re
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from gemm import tuned
+from gemm.base.files import write_atomically
 from gemm.cli.common import (
     add_arch,
     add_command,
     add_layouts,
     add_precision,
+    add_shapes,
     compile_all,
     gpu_of,
     layouts_of,
@@ -22,17 +24,17 @@ from gemm.cli.common import (
     show,
     table,
 )
+from gemm.dispatch import tuned
+from gemm.dispatch.shape import Shape
 from gemm.errors import integer
-from gemm.files import write_atomically
 from gemm.runtime import cache
 from gemm.runtime.device import get_device
-from gemm.shape import Shape
 from gemm.tuning import calibration, search, sweep, workloads
 
 
 def add_commands(commands: Any) -> None:
     parser = add_command(commands, "tune", tune)
-    parser.add_argument("what", nargs="*", metavar="M N K | FILE", help="by default, the built-in shapes")
+    add_shapes(parser, "the built-in shapes")
     add_layouts(parser, "NN")
     add_precision(parser)
     parser.add_argument("--batch", type=int, default=1, help="for M N K")
@@ -73,8 +75,9 @@ def tune(options: Namespace) -> None:
     path, entries = options.output or tuned.default_path(device.gpu.name), []
     try:
         results = sweep.sweep(shapes, device, path, options.exhaustive, deadline, options.again, _cublas())
-        for entry in progress(results, len(shapes), "tuning"):
-            entries.append(entry)
+        with closing(results):  # which saves what is waiting
+            for entry in progress(results, len(shapes), "tuning"):
+                entries.append(entry)
     finally:
         if 0 < len(entries) < len(shapes):
             print(

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from gemm.function import ITEMSIZES, Function
 from gemm.fusion.operators import CLASSES, OPERATORS, typed
 from gemm.fusion.tracing import Graph, Node, scalar_type
+from gemm.problem.dtypes import ITEMSIZES, numpy_dtype
+from gemm.problem.function import Function
 
 _STORED = {"float": "float32", "int": "int32"}
 _NUMPY = {"float": np.float32, "int": np.int32, "bool": np.bool_}
@@ -19,14 +20,6 @@ def word(x: Any) -> int:
         return int(x) & 0xFFFFFFFF
     with np.errstate(over="ignore"):
         return int(np.float32(x).view(np.uint32))
-
-
-def numpy_dtype(name: str) -> np.dtype:
-    if name == "bfloat16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype(name)
 
 
 def lower(graph: Graph, dtypes: Sequence[str], scalars: Sequence[bool], fused: bool) -> Function:

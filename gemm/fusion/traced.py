@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gemm.function import Function
 from gemm.fusion import lowering
 from gemm.fusion.tracing import Graph, trace
+from gemm.problem.function import Function
 
 MAX_ARGUMENTS = 16
 

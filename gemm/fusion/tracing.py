@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from gemm.function import ITEMSIZES
 from gemm.fusion.operators import OPERATORS
+from gemm.problem.dtypes import ITEMSIZES
 
 MAX_NODES = 2000
 

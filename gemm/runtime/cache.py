@@ -6,7 +6,7 @@ import warnings
 from functools import cache
 from pathlib import Path
 
-from gemm.files import user_folder, write_atomically
+from gemm.base.files import user_folder, write_atomically
 from gemm.runtime import nvrtc
 
 _CHECKSUM_BYTES = 32

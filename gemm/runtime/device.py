@@ -4,13 +4,13 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from cuda.bindings import driver
 
 from gemm.errors import CudaError, NoGpuError, integer
-from gemm.hardware import Gpu
+from gemm.kernels.gpu import Gpu
 from gemm.runtime import cache as cubins
 
 LEAST_DRIVER = 13000
@@ -24,6 +24,8 @@ _devices_lock = threading.Lock()
 def checked(result: tuple[Any, ...]) -> Any:
     """The value that a driver call returned beside its status."""
     if status := result[0]:
+        if status == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED:  # nothing here precedes cuInit, so this is a child
+            raise NoGpuError("CUDA cannot run in a child forked after its parent used it: use the 'spawn' start method")
         error = MemoryError if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY else CudaError
         raise error(f"{status.name}: {driver.cuGetErrorString(status)[1].decode()}")
     return result[-1]
@@ -38,10 +40,9 @@ def device_count() -> int:
         return 0
     if status in _NO_GPU:
         return 0
-    if status == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED:
-        raise NoGpuError("CUDA cannot start in a child forked after its parent used it: use the 'spawn' start method")
-    if status:
+    if status and status != driver.CUresult.CUDA_ERROR_NOT_INITIALIZED:
         raise NoGpuError(f"the NVIDIA driver cannot start ({status.name}): check that nvidia-smi works")
+    checked((status,))
     if (version := checked(driver.cuDriverGetVersion())) < LEAST_DRIVER:
         raise NoGpuError(f"the NVIDIA driver offers CUDA {version // 1000}, not 13: install driver 580 or newer")
     return int(checked(driver.cuDeviceGetCount()))
@@ -62,6 +63,15 @@ def get_device(index: int | None = None) -> "Device":
         return _devices[index]
 
 
+def device_of(pointer: int) -> int:
+    """The index of the device that has this memory. A null pointer is the default device's."""
+    if not pointer or not device_count():
+        return get_device().index
+    return int(
+        checked(driver.cuPointerGetAttribute(driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, pointer))
+    )
+
+
 @contextmanager
 def outside_capture() -> Iterator[None]:
     """Allows this thread the calls that a graph capture in progress would forbid."""
@@ -79,7 +89,7 @@ class Device:
 
     def __init__(self, index: int) -> None:
         self.index = index
-        handle = checked(driver.cuDeviceGet(index))
+        self._handle = handle = checked(driver.cuDeviceGet(index))
 
         def attribute(name: str) -> int:
             which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -97,10 +107,14 @@ class Device:
         )
         if self.gpu.capability < LEAST_CAPABILITY:
             raise NoGpuError(f"{self.gpu.name} is {self.gpu.arch}: CUDA 13 needs sm_{LEAST_CAPABILITY} or newer")
-        self.context = checked(driver.cuDevicePrimaryCtxRetain(handle))
         self._modules: dict[str, Any] = {}  # never unloaded: a captured graph may still launch from them
         self._kernels: dict[tuple[str, str], Any] = {}
         self._loading: dict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    @cached_property
+    def context(self) -> Any:
+        """Made on first use: a context takes hundreds of megabytes, and describing the GPU needs none."""
+        return checked(driver.cuDevicePrimaryCtxRetain(self._handle))
 
     def __enter__(self) -> "Device":
         checked(driver.cuCtxPushCurrent(self.context))

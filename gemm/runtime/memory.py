@@ -1,16 +1,22 @@
 """Stream-ordered device memory, for arrays whose framework has no allocator that we can call."""
 
 import sys
+from collections import defaultdict, deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, NoReturn
 
 import numpy as np
 from cuda.bindings import driver
 
+from gemm.errors import NoGpuError
+from gemm.runtime import streams
 from gemm.runtime.device import Device, checked, outside_capture
 
 KEPT_BYTES = 512 << 20  # freed memory that the pool keeps for the next call
+
+_unfreed: dict[Device, deque[tuple[int, int]]] = defaultdict(deque)  # pointers, and the streams to free them on
 
 
 class Memory:
@@ -28,13 +34,19 @@ class Memory:
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if self.pointer and not is_finalizing():
-            with self._device, outside_capture():
-                checked(driver.cuMemFreeAsync(self.pointer, self._last_stream))
+            with suppress(NoGpuError), self._device, outside_capture():  # a forked child has nothing to free
+                _unfreed[self._device].append((self.pointer, self._last_stream))
+                _free(_unfreed[self._device])
 
 
 def allocate(size: int, device: Device, stream: int) -> int:
     """A pointer for cuMemFreeAsync. The device's context must be current."""
-    return int(checked(driver.cuMemAllocFromPoolAsync(max(size, 4), _pool(device), stream)))
+    return int(checked(driver.cuMemAllocFromPoolAsync(max(size, 1), _pool(device), stream)))
+
+
+def upload(x: np.ndarray, pointer: int, stream: int) -> None:
+    """Enqueues the copy of a host array that is one block. Pinned memory is read only when the stream gets there."""
+    checked(driver.cuMemcpyHtoDAsync(pointer, x.ctypes.data, x.nbytes, stream))
 
 
 def download(pointer: int, out: np.ndarray, stream: int) -> np.ndarray:
@@ -42,6 +54,17 @@ def download(pointer: int, out: np.ndarray, stream: int) -> np.ndarray:
     checked(driver.cuMemcpyDtoHAsync(out.ctypes.data, pointer, out.nbytes, stream))
     checked(driver.cuStreamSynchronize(stream))
     return out
+
+
+def _free(unfreed: deque[tuple[int, int]]) -> None:
+    """An array may be dropped at any time, and what would break a graph capture just then is left for the next time."""
+    for _ in range(len(unfreed)):
+        with suppress(IndexError):  # another thread took it
+            pointer, stream = unfreed.popleft()
+            if streams.would_break_a_capture(stream):
+                unfreed.append((pointer, stream))
+            else:
+                checked(driver.cuMemFreeAsync(pointer, stream))
 
 
 @cache

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from gemm.errors import CompileError
 
 KERNELS = Path(__file__).parent.parent / "kernels"
-OPTIONS = ("-std=c++17", "-default-device", "-DNDEBUG", "--pre-include=compatibility.cuh", "--ptxas-options=-v")
+OPTIONS = ("-std=c++17", "-default-device", "-DNDEBUG", "--pre-include=common/compatibility.cuh", "--ptxas-options=-v")
 
 
 class Compiled(NamedTuple):
@@ -39,7 +39,7 @@ def fingerprint() -> bytes:
     from cuda.bindings import nvrtc
 
     digest = hashlib.sha256(repr((nvrtc.nvrtcVersion()[1:], OPTIONS)).encode())
-    for path in [_cutlass_headers() / "cutlass" / "version.h", *sorted(KERNELS.glob("*.cuh"))]:
+    for path in [_cutlass_headers() / "cutlass" / "version.h", *sorted(KERNELS.rglob("*.cuh"))]:
         digest.update(path.read_bytes())
     return digest.digest()
 

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from multiprocessing.pool import ThreadPool
 
 from gemm.errors import CompileError
 from gemm.runtime import cache, nvrtc
@@ -16,18 +16,15 @@ def missing(sources: Iterable[str], target: str) -> list[str]:
 
 def compile_all(sources: Iterable[str], target: str) -> Iterator[str]:
     """Puts the sources into the cache, and yields each as it is done."""
-    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
-    try:
-        jobs = {pool.submit(_compile_in_child, source, target): source for source in sources}
-        for job in as_completed(jobs):
-            cache.store(jobs[job], target, job.result())
-            yield jobs[job]
-    finally:
-        pool.shutdown(cancel_futures=True)
+    # Unlike concurrent.futures, this pool also serves a thread that outlives the main one.
+    with ThreadPool(len(os.sched_getaffinity(0))) as pool:
+        for source, image in pool.imap_unordered(lambda source: (source, _compile_in_child(source, target)), sources):
+            cache.store(source, target, image)
+            yield source
 
 
 def _compile_in_child(source: str, target: str) -> bytes:
-    # Not multiprocessing: it would import the user's main module again, or fork a process that holds a CUDA context.
+    # Not a process pool: it would import the user's main module again, or fork a process that holds a CUDA context.
     command = [sys.executable, "-c", f"from {__name__} import _child; _child()", target]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
     child = subprocess.run(command, input=source.encode(), capture_output=True, env=environment, check=False)

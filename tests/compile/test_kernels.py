@@ -1,4 +1,4 @@
-"""Every kernel compiles, with no GPU."""
+"""Every kernel compiles, with no GPU. Those marked `exhaustive` take minutes, and run with `-m exhaustive`."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -8,28 +8,34 @@ import pytest
 from support import H100, python
 
 import gemm
-from gemm import dispatch, mapping
-from gemm.families import Config, tensor
-from gemm.function import ITEMSIZES
+from gemm.dispatch import choice
+from gemm.dispatch.gpus import typical_gpus
+from gemm.dispatch.shape import Shape
 from gemm.fusion.operators import OPERATORS
-from gemm.hardware import typical_gpus
-from gemm.layout import Layout
-from gemm.problem import LAYOUTS
+from gemm.kernels.common import map as elementwise
+from gemm.kernels.families import FAMILIES, VECTOR_TILE, family_of
+from gemm.kernels.family import Config
+from gemm.kernels.hopper.tensor import TILES
+from gemm.problem.dtypes import ITEMSIZES
+from gemm.problem.layout import Layout
+from gemm.problem.problem import TRANSPOSES
+from gemm.problem.signature import Signature, problem_of
 from gemm.runtime import cache, nvrtc, parallel
-from gemm.shape import Shape
-from gemm.signature import Signature, problem_of
 
 pytestmark = pytest.mark.usefixtures("real_compiler")
 ELF = b"\x7fELF"
 
 
-def source(tile, layout="NN", precision="ieee", gpu=H100):
-    return dispatch.program(Shape(512, 512, 512, layout=layout).storage.problem, Config(tile, 1, precision), gpu).source
+def source(tile, layout="NN", arithmetic="ieee", gpu=H100):
+    problem = Shape(512, 512, 512, transposes=layout).storage.problem
+    (text,) = choice.program(problem, Config(tile, 1, arithmetic), gpu).sources
+    return text
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("tile", gemm.tiles(), ids=str)
 def test_every_table_entry_compiles_for_every_layout(tile):
-    sources = [source(tile, layout) for layout in LAYOUTS]
+    sources = [source(tile, layout) for layout in TRANSPOSES]
     for text in sources:
         assert cache.cubin(text, "sm_90a").startswith(ELF)
         for shape in (tile.threadblock, tile.warp):
@@ -37,32 +43,49 @@ def test_every_table_entry_compiles_for_every_layout(tile):
     assert len(set(sources)) == 4
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("gpu", typical_gpus().values(), ids=lambda gpu: gpu.arch)
 def test_cuda_core_kernels_compile_for_every_architecture(gpu):
     plans = [gemm.plan(*sizes, precision="ieee", arch=gpu.arch) for sizes in ((4096, 4096, 4096), (1, 4096, 4096))]
-    for text in (*(plan.program.source for plan in plans), source(gemm.tiles()[-1], "NT", gpu=gpu)):
+    for text in (*(text for plan in plans for text in plan.sources), source(gemm.tiles()[-1], "NT", gpu=gpu)):
         assert cache.cubin(text, gpu.target).startswith(ELF)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
-    ("tile", "precision"),
-    [(tile, precision) for tile in tensor.TILES.values() for precision in tensor.precisions(tile, H100)],
+    ("tile", "arithmetic"),
+    [(tile, arithmetic) for tile in TILES for arithmetic in family_of(tile).arithmetics(tile)],
     ids=str,
 )
-def test_tensor_kernels_use_wgmma_and_do_not_spill(tile, precision):
+def test_tensor_kernels_use_wgmma_and_do_not_spill(tile, arithmetic):
     for layout in ("NN", "TT"):  # with the swapped tiles, these cover both orders of each array
-        compiled = nvrtc.compile_source(source(tile, layout, precision), "sm_90a")
+        compiled = nvrtc.compile_source(source(tile, layout, arithmetic), "sm_90a")
         assert "wgmma.mma_async" in compiled.ptx
         assert set(re.findall(r"(\d+) bytes spill", compiled.log)) == {"0"}
         assert "Potential Performance Loss" not in compiled.log  # serialised wgmma, or setmaxnreg ignored
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
-    "tile", [(8, 32, 8, 16), (128, 128, 32, 32), (256, 256, 64, 64), (16, 64, 16, 32), (64, 256, 64, 64)], ids=str
+    "tile", [(8, 32, 8, 16), (128, 128, 32, 32), (256, 128, 64, 64), (16, 64, 16, 32), (64, 256, 64, 64)], ids=str
 )
 def test_a_tile_that_passes_the_rule_compiles(tile):
     tile = gemm.Tile((*tile[:2], 8), (*tile[2:], 8), 3)
-    assert tile.fault() or all(cache.cubin(source(tile, layout), "sm_80").startswith(ELF) for layout in ("NT", "TN"))
+    assert tile.fault() is None
+    assert all(cache.cubin(source(tile, layout), "sm_80").startswith(ELF) for layout in ("NT", "TN"))
+
+
+@pytest.mark.parametrize("family", FAMILIES.values(), ids=lambda family: family.name)
+def test_a_kernel_of_each_family_compiles(family):
+    tile = family.tiles()[-1]
+    assert cache.cubin(source(tile, "NT", family.arithmetics(tile)[0]), "sm_90a").startswith(ELF)
+
+
+def test_an_argument_struct_that_differs_from_its_table_does_not_compile():
+    text = source(VECTOR_TILE)
+    assert "beta) == 44" in text
+    with pytest.raises(gemm.CompileError, match="static assertion"):
+        nvrtc.compile_source(text.replace("beta) == 44", "beta) == 48"), "sm_80")
 
 
 def test_every_operator_and_cast_compiles_on_every_type():
@@ -76,15 +99,15 @@ def test_every_operator_and_cast_compiles_on_every_type():
         return total
 
     function = gemm.elementwise(everything).lowered(tuple(ITEMSIZES), (False,) * 5, fused=False)
-    extras = tuple(Layout.dense((5,), size) for size in ITEMSIZES.values())
-    problem, _ = problem_of(Signature(None, None, extras=extras, function=function))
-    assert cache.cubin(mapping.source(problem), "sm_75").startswith(ELF)
+    extras = tuple(Layout.dense((5,), dtype) for dtype in ITEMSIZES)
+    problem = problem_of(Signature(None, None, extras=extras, function=function))
+    assert cache.cubin(elementwise.source(problem), "sm_75").startswith(ELF)
 
 
 def test_a_fused_epilogue_does_not_spill():
     bias_gelu = gemm.elementwise(lambda x, bias: gemm.ops.gelu(x + bias))
     plan = gemm.plan(4096, 4096, 4096, epilogue=bias_gelu, epilogue_args=(np.ones(4096, "f"),), arch="sm_90")
-    assert set(re.findall(r"(\d+) bytes spill", nvrtc.compile_source(plan.program.source, "sm_90a").log)) == {"0"}
+    assert set(re.findall(r"(\d+) bytes spill", nvrtc.compile_source(*plan.sources, "sm_90a").log)) == {"0"}
 
 
 def test_a_compile_error_carries_the_log():

@@ -8,8 +8,8 @@ from kernels import every_kernel, multiply
 from support import ULP, normal
 from tensors import cuda
 
-from gemm import reference
-from gemm.problem import LAYOUTS
+from gemm.problem import reference
+from gemm.problem.problem import TRANSPOSES
 
 POISON = -1e10
 SMALL = [0, 1, 2, 3, 5, 9]
@@ -26,7 +26,7 @@ def padded(rows, cols, letter, seed):
 
 
 @every_kernel
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", TRANSPOSES)
 def test_conformance(kernel, layout):
     rng = np.random.default_rng(0)
     edges = zip(*(rng.permutation(EDGES * 2).tolist() for _ in range(3)), strict=True)

@@ -6,8 +6,8 @@ from support import integers, normal, optional
 from tensors import cuda, torch
 
 import gemm
-from gemm.fusion.lowering import numpy_dtype
 from gemm.fusion.operators import OPERATORS
+from gemm.problem.dtypes import numpy_dtype
 from gemm.runtime import nvrtc
 
 DTYPES = ["float32", "float16", "bfloat16", "int32", "bool"]

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from support import SHAPES, integers, optional
+import simulator
+from support import REAL_GPU, SHAPES, integers, optional
 
 import gemm
 
@@ -68,3 +69,48 @@ def test_bad_input_is_named():
         gemm.matmul(a, a, out=a + 1)
     with pytest.raises(TypeError, match="b is float64"):
         jax.jit(lambda a: gemm.matmul(a, np.ones((4, 4))))(a)
+
+
+TRANSFORMS = {
+    "jvp": lambda f: lambda *x: jax.jvp(f, x, tuple(t + 1 for t in x)),
+    "hessian": lambda f: jax.hessian(lambda *x: (f(*x) ** 2).sum(), (0, 1)),
+    "linear_transpose": lambda f: lambda a, b, c: jax.linear_transpose(lambda a, c: f(a, b, c), a, c)(f(a, b, c)),
+    "remat": lambda f: gradient(jax.checkpoint(f)),
+}
+
+
+@pytest.mark.parametrize("shapes", [SHAPES[0], SHAPES[3]])
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_transforms_give_jnp_matmuls_result(name, shapes):
+    same(lambda f: jax.jit(TRANSFORMS[name](f)), *arrays(*shapes))
+
+
+def test_gmres_solves_with_it():
+    matrix, right = arrays((12, 12), (12,))
+    matrix += 20 * jax.numpy.eye(12)
+    solution, _ = jax.scipy.sparse.linalg.gmres(lambda x: gemm.matmul(matrix, x), right, tol=1e-7)
+    np.testing.assert_allclose(np.asarray(matrix) @ np.asarray(solution), right, atol=1e-4)
+
+
+def test_an_epilogues_zeros_are_told_apart():
+    (a,), over = arrays((4, 4)), gemm.elementwise(lambda x, zero: 1 / zero + 0 * x)
+    results = [jax.jit(lambda a, z=z: gemm.matmul(a, a, epilogue=over, epilogue_args=(z,)))(a) for z in (0.0, -0.0)]
+    assert [float(result[0, 0]) for result in results] == [np.inf, -np.inf]
+
+
+def test_a_failure_inside_xla_is_an_exception(monkeypatch):
+    from gemm.frameworks.jax import custom_call
+
+    monkeypatch.setattr(custom_call, "_parsed", lambda job: 1 / 0)
+    with pytest.raises(Exception, match="gemm: ZeroDivisionError"):
+        jax.jit(lambda a: gemm.matmul(a, a))(*arrays((3, 3))).block_until_ready()
+
+
+@pytest.mark.skipif(REAL_GPU, reason="a real GPU takes this way in every test")
+def test_on_a_gpu_xlas_buffers_and_workspace_are_used_as_they_are(monkeypatch):
+    from gemm.frameworks.jax import custom_call
+
+    monkeypatch.setattr(custom_call, "_on_host", lambda job, addresses: custom_call._on_gpu(job, addresses, 0))
+    monkeypatch.delattr(simulator.driver.Driver, "allocate")
+    a, b = arrays((30, 700), (700, 20))
+    np.testing.assert_array_equal(jax.jit(lambda a: gemm.matmul(a, b, split_k=3))(a), np.asarray(a) @ np.asarray(b))

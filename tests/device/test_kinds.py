@@ -1,6 +1,7 @@
 """Each kind of array, alone and mixed."""
 
 import gc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -103,3 +104,22 @@ def test_numba_arrays_use_their_own_stream():
     assert gemm.matmul(a, b, out=out) is out
     for array in (numba.as_cuda_array(result), out):
         np.testing.assert_array_equal(array.copy_to_host(), A @ B)
+
+
+def bfloat16_array():
+    a = full((4, 4))
+    fields = {"shape": (4, 4), "typestr": "<f4", "data": (a.data_ptr(), False), "version": 3}
+    narrow = gemm.elementwise(lambda x: x.astype("bfloat16"))
+    return gemm.matmul(SimpleNamespace(__cuda_array_interface__=fields, owner=a), a, epilogue=narrow)
+
+
+def test_a_bfloat16_device_array_has_no_array_interface_and_is_still_an_operand():
+    narrow = bfloat16_array()
+    with pytest.raises(AttributeError, match="bfloat16"):
+        _ = narrow.__cuda_array_interface__
+    assert (gemm.elementwise(lambda x, y: x + y)(full((4, 4)), narrow) == 5).all()
+
+
+@on_real_gpu
+def test_a_bfloat16_device_array_keeps_its_dtype_through_dlpack():
+    assert torch.from_dlpack(bfloat16_array()).equal(full((4, 4), 4).bfloat16())

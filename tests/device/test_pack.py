@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from kernels import every_kernel, multiply
 from support import REAL_GPU, error_over_bound, integers, normal, on_hopper, optional
-from tensors import DEVICE, cuda, stored, torch
+from tensors import DEVICE, cuda, on_host, stall, stored, torch
 
 import gemm
 
@@ -56,3 +56,13 @@ def test_cupy():
     np.testing.assert_array_equal(
         gemm.matmul(cupy.asarray(a), gemm.pack(cupy.asarray(b)[:, ::-2])).get(), a @ b[:, ::-2]
     )
+
+
+def test_pinned_host_memory_is_read_before_pack_returns():
+    b = on_host(cuda(integers(64, 64)), pinned=True)
+    expected = b.clone()
+    gemm.pack(b)
+    stall(0)
+    packed = gemm.pack(b)
+    b.zero_()
+    assert gemm.matmul(on_host(cuda(np.eye(64))), packed).equal(expected)

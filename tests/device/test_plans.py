@@ -1,15 +1,17 @@
 import pytest
-from kernels import CUDA_CORES, TENSOR_CORES, every_kernel
+from kernels import every_kernel, options
 from support import integers
 from tensors import allocations, captured, cuda, dirty_bytes, full, on_host
 
 import gemm
-from gemm.problem import LAYOUTS
+from gemm.problem.problem import TRANSPOSES
+from gemm.runtime import cache
 
 
 @every_kernel
 def test_an_exact_dirty_workspace_between_guards(kernel):
-    plan = gemm.plan(8, 8, 4097, **(CUDA_CORES | TENSOR_CORES)[kernel] | {"split_k": 7})
+    plan = gemm.plan(8, 8, 4097, **options(kernel, 4097) | {"split_k": 7})
+    assert (plan.config.arithmetic == "guarded") == (kernel == "guarded")
     memory, out = dirty_bytes(plan.workspace_size + 512), full((8, 8))
     for _ in range(2):
         plan.run(full((8, 4097)), full((4097, 8)), out.fill_(float("nan")), workspace=memory[256:-256])
@@ -19,16 +21,14 @@ def test_an_exact_dirty_workspace_between_guards(kernel):
 
 
 @every_kernel
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", TRANSPOSES)
 def test_padded_batches_as_arrays_and_as_pointers(kernel, layout):
     m, n, k, trans_a, trans_b = 70, 45, 270, layout[0] == "T", layout[1] == "T"
     a, b = cuda(integers(3, 280, 283)), cuda(integers(280, 281))
     x, y = a[:, :k, :m] if trans_a else a[:, :m, :k], b[:n, :k] if trans_b else b[:k, :n]
     expected = (x.mT if trans_a else x) @ (y.mT if trans_b else y)
     strides = {"lda": 283, "ldb": 281, "ldc": 50, "batch_strides": (280 * 283, 0, 70 * 50)}
-    plan = gemm.plan(
-        m, n, k, trans_a=trans_a, trans_b=trans_b, batch=3, **strides, **(CUDA_CORES | TENSOR_CORES)[kernel]
-    )
+    plan = gemm.plan(m, n, k, trans_a=trans_a, trans_b=trans_b, batch=3, **strides, **options(kernel, k))
     workspace, padded = dirty_bytes(plan.workspace_size), full((3, m, 50), 9)
     out = padded[..., :n]
     for _ in range(2):  # the second round takes the short path
@@ -97,3 +97,31 @@ def test_bad_runs_raise_and_leave_out_alone():
         with pytest.raises(error, match=words):
             plan.run(**{"a": a, "b": a, "out": out, "workspace": workspace[:size]} | changes)
     assert (out == 5).all()
+
+
+def test_a_batch_that_shares_b_gets_matmuls_kernel():
+    plan = gemm.plan(4, 1024, 1024, batch=1024, batch_strides=(4096, 0, 4096))
+    assert plan.config == gemm.plan(4096, 1024, 1024).config
+
+
+def test_run_compiles_nothing_whatever_c_repeats_over(monkeypatch):
+    plan = gemm.plan(4, 96, 80, batch=50, batch_strides=(320, 0, 384))
+    a, b, out, workspace = (
+        cuda(integers(50, 4, 80)),
+        cuda(integers(80, 96)),
+        full((50, 4, 96)),
+        dirty_bytes(plan.workspace_size),
+    )
+    monkeypatch.delattr(cache, "cubin")
+    for shape in ((96,), (4, 96), (50, 1, 96), (4, 1), (50, 4, 96), ()):
+        c = cuda(integers(*shape))
+        assert plan.run(a, b, out, c=c, workspace=workspace).equal(a @ b + c)
+
+
+def test_an_epilogue_array_that_broadcasts_another_way_is_refused(monkeypatch):
+    add, a = gemm.elementwise(lambda x, y: x + y), cuda(integers(40, 40))
+    plan = gemm.plan(40, 40, 40, epilogue=add, epilogue_args=(a[0],))
+    monkeypatch.delattr(cache, "cubin")
+    assert plan.run(a, a, a.clone(), epilogue_args=(a[:, 0],)).equal(a @ a + a[:, 0])
+    with pytest.raises(ValueError, match=r"no kernel that broadcasts epilogue_args\[0\] of shape \(40, 1\)"):
+        plan.run(a, a, a.clone(), epilogue_args=(a[:, :1],))

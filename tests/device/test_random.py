@@ -6,18 +6,19 @@ GEMM_TEST_THOROUGH=1 makes 20,000 calls, and runs the soak at full length.
 import gc
 import resource
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from importlib import import_module
 
 import numpy as np
 import pytest
-from kernels import CUDA_CORES, TENSOR_CORES, guard_preferred
-from support import REAL_GPU, THOROUGH, ULP, has
+from kernels import CUDA_CORES, TENSOR_CORES
+from kernels import options as options_of
+from support import HOPPER, REAL_GPU, THOROUGH, ULP, has
 from tensors import DEVICE, cuda, dirty_bytes, new_stream, on, synchronize, torch
 
 import gemm
-from gemm import reference
-from gemm.arrays import KINDS, Kind
-from gemm.runtime.device import get_device
+from gemm.frameworks.torch.arrays import Tensors
+from gemm.problem import reference
+from gemm.runtime.framework import Framework
 
 SEEDS, CALLS = 20, 1000 if THOROUGH else 30
 GUARD, PATTERN = 256, 0xA5
@@ -29,16 +30,12 @@ def workspaces(monkeypatch):
     """Every framework's scratch memory comes dirty and between guards."""
     given = []
 
-    def scratch(self, like, size, device, stream):
+    def scratch(self, size, device, stream):
         given.append(dirty_bytes(size + 2 * GUARD))
         given[-1][:GUARD] = given[-1][-GUARD:] = PATTERN
         return None, given[-1].data_ptr() + GUARD
 
-    for cls in (
-        Kind,
-        type(KINDS[torch.Tensor]),
-        *([type(KINDS[__import__("cupy").ndarray])] if has("cupy") else []),
-    ):
+    for cls in (Framework, Tensors, *([import_module("gemm.frameworks.cupy").CuPy] if has("cupy") else [])):
         monkeypatch.setattr(cls, "scratch", scratch)
     return given
 
@@ -72,7 +69,7 @@ def laid_out(rng, shape, framework, broadcast=False):
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_random_calls(seed, workspaces):
-    rng, kernels = np.random.default_rng(seed), CUDA_CORES | (TENSOR_CORES if get_device().gpu.is_hopper else {})
+    rng, kernels = np.random.default_rng(seed), CUDA_CORES | (TENSOR_CORES if HOPPER else {})
     for number in range(CALLS):
         kernel, framework = (
             str(rng.choice(list(kernels))),
@@ -88,7 +85,7 @@ def test_random_calls(seed, workspaces):
         ]
         (a, b, c, out), (x, y, z, target) = ([array[side] for array in arrays] for side in (0, 1))
         alpha, beta = float(rng.choice([1, -0.7])), float(rng.choice([0, 1, 1.3]))
-        options = kernels[kernel] | ({"split_k": int(rng.integers(1, 6))} if rng.random() < 0.3 else {})
+        options = options_of(kernel, k) | ({"split_k": int(rng.integers(1, 6))} if rng.random() < 0.3 else {})
         expected, gauge = (
             reference.product(a, b, c, alpha, beta),
             reference.product(abs(a), abs(b), abs(c), abs(alpha), beta),
@@ -97,8 +94,7 @@ def test_random_calls(seed, workspaces):
             shift, given, *_ = laid_out(rng, (n,), framework)
             options |= {"epilogue": shifted_relu, "epilogue_args": (given,)}
             expected, gauge = np.maximum(expected + shift, 0), gauge + abs(shift)
-        with guard_preferred() if kernel == "guarded" else nullcontext():
-            gemm.matmul(x, y, c=z, out=target, alpha=alpha, beta=beta, **options)
+        gemm.matmul(x, y, c=z, out=target, alpha=alpha, beta=beta, **options)
 
         *_, before, fetch = arrays[3]
         untouched, after = before.copy(), fetch()

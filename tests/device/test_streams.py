@@ -174,3 +174,39 @@ def test_a_kernel_finishes_on_a_few_sms(kernel):
     stream = checked(driver.cuGreenCtxStreamCreate(few, driver.CUstream_flags.CU_STREAM_NON_BLOCKING, 0))
     x = np.ones((2100, 600), "f")
     assert (multiply(kernel, x, x.T, stream=int(stream)) == 600).all()
+
+
+def test_a_thread_that_outlives_the_main_one_may_name_a_stream():
+    code = """
+import threading, cupy, gemm
+x, stream = cupy.ones((64, 64), "f"), cupy.cuda.Stream(non_blocking=True)
+x.get()
+
+def late():
+    threading.main_thread().join()
+    print([gemm.matmul(x, x, stream=stream) for _ in range(3)][-1].shape)
+
+if {early}:
+    gemm.matmul(x, x, stream=stream)
+threading.Thread(target=late).start()
+"""
+    optional("cupy")
+    for early in (False, True):
+        done = python(code.format(early=early))
+        assert (done.stdout, done.stderr) == ("(64, 64)\n", "")
+
+
+def test_arrays_of_the_legacy_stream_leave_a_blocking_streams_capture_whole():
+    cupy = optional("cupy")
+    x, out, stream = cupy.ones((64, 64), "f"), cupy.ones((64, 64), "f"), cupy.cuda.Stream()
+    fields = {"shape": (64, 64), "typestr": "<f4", "data": (x.data.ptr, False), "version": 3, "stream": 1}
+    foreign = SimpleNamespace(__cuda_array_interface__=fields)
+    dropped = gemm.matmul(foreign, x)
+    synchronize()
+    with stream:
+        stream.begin_capture()
+        gemm.matmul(x, foreign, out=out)
+        del dropped
+        stream.end_capture().launch()
+    synchronize()
+    assert (out.get() == 64).all()

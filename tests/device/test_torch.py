@@ -1,8 +1,13 @@
-"""The PyTorch operator, on the GPU if there is one and on host tensors otherwise."""
+"""The PyTorch operator, under autograd, transforms, tracing and torch.compile."""
+
+import ast
+import re
 
 import pytest
 from support import SHAPES, integers, python
-from tensors import DEVICE, torch
+from tensors import DEVICE, on_host, torch
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import gemm
 
@@ -91,7 +96,7 @@ def test_an_epilogue_under_compile_runs_outside_the_graph():
 
 
 def test_opcheck():
-    from gemm.torch.operator import operator
+    from gemm.frameworks.torch.operator import operator
 
     a, b, c = tensors(*SHAPES[3], grad=True)
     for arguments in ((a, b, c, 2.0, 3.0, "float32", None, None), (a, b, None, 1.0, 0.0, "ieee", None, 2)):
@@ -132,3 +137,174 @@ def test_other_dtypes_and_layouts_are_named():
         gemm.matmul(a, a.bfloat16())
     with pytest.raises(TypeError, match="dense"):
         gemm.matmul(a.to_sparse(), a)
+
+
+def test_the_zero_tensor_of_a_flat_gradient_counts_as_zeros():
+    def through_sign(function):
+        return lambda *x: torch.autograd.grad(function(*x).sgn().sum(), x)
+
+    def twice_through_l1(function):
+        def second(*x):
+            first = torch.autograd.grad(function(*x).abs().sum(), x, create_graph=True)
+            return torch.autograd.grad(sum(g.square().sum() for g in first), x, materialize_grads=True)
+
+        return second
+
+    for transform in (through_sign, twice_through_l1):
+        same(transform, *tensors(*SHAPES[0], grad=True))
+    (a,) = tensors((4, 4))
+    for _ in range(2):
+        assert not gemm.matmul(a, torch._efficientzerotensor((4, 4), device=DEVICE)).any()
+
+
+@pytest.mark.parametrize("size", [0, 60])
+@pytest.mark.parametrize("name", ["a", "b", "c", "out", "epilogue_args"])
+def test_a_storage_too_short_for_its_strides_is_refused(name, size):
+    added, plan = gemm.elementwise(lambda x, y: x + y), gemm.plan(4, 4, 4)
+
+    def arguments():
+        return dict(zip(("a", "b", "c", "out", "epilogue_args"), tensors(*[(4, 4)] * 5), strict=True))
+
+    def fused(a, b, epilogue_args, **rest):
+        return gemm.matmul(a, b, epilogue=added, epilogue_args=(epilogue_args,), **rest)
+
+    def planned(a, b, c, out, epilogue_args):
+        return added(plan.run(a, b, out, c=c), epilogue_args)
+
+    for call in (fused, planned):
+        expected, short = call(**arguments()), arguments()
+        short[name].untyped_storage().resize_(size)
+        with pytest.raises(ValueError, match=f"reaches 64 bytes into a storage of {size}"):
+            call(**short)
+        assert call(**arguments()).equal(expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"pre_dispatch": True}, {"tracing_mode": "symbolic"}], ids=str)
+def test_make_fx_records_the_operator_after_an_eager_call(options):
+    def written(a, b, c):
+        return gemm.matmul(a, b, c=c, alpha=2, beta=3, out=a.new_empty(5, 3))
+
+    inputs = tensors(*SHAPES[0])
+    others = [x + 1 for x in inputs]
+    for function in (ours, written):
+        function(*inputs)
+        graph = make_fx(function, **options)(*inputs)
+        assert "gemm.matmul" in graph.code
+        assert graph(*others).equal(theirs(*others))
+
+
+def test_what_a_trace_would_bake_in_is_refused():
+    (a,), relu, plan = tensors((4, 4)), gemm.elementwise(gemm.ops.relu), gemm.plan(4, 4, 4)
+    out = a.clone()
+
+    def traced(function):
+        make_fx(lambda x: function(x))(a)
+
+    for function in (relu, lambda a: gemm.matmul(a, a, epilogue=relu), lambda a: plan.run(a, a, out), gemm.pack):
+        function(a)
+        with pytest.raises(ValueError, match="under a transform"):
+            traced(function)
+
+
+def test_a_mode_that_only_watches_sees_products_and_allows_epilogues():
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+            seen.append(str(operator))
+            return operator(*arguments, **options or {})
+
+    (a,), seen = tensors((4, 4)), []
+    expected = gemm.matmul(a, a)
+    with Watching():
+        plain, fused = gemm.matmul(a, a), gemm.matmul(a, a, epilogue=gemm.ops.relu)
+    assert seen.count("gemm.matmul.default") == 1
+    assert plain.equal(expected)
+    assert fused.equal(expected.relu())
+
+
+def batched_gradients(function):
+    def run(*inputs):
+        result = function(*(inputs := [x.clone().requires_grad_() for x in inputs]))
+        return torch.autograd.grad(result, inputs, *tensors((4, *result.shape)), is_grads_batched=True)
+
+    return run
+
+
+TRANSFORMS = {
+    "linearize": lambda f: lambda *x: torch.func.linearize(f, *x)[1](*(t + 1 for t in x)),
+    "functionalize": torch.func.functionalize,
+    "functionalize of grad": lambda f: torch.func.functionalize(torch.func.grad(lambda *x: f(*x).square().sum())),
+    "is_grads_batched": batched_gradients,
+    "vectorized jacobian": lambda f: lambda *x: torch.autograd.functional.jacobian(f, x, vectorize=True),
+    "hessian": lambda f: torch.func.hessian(lambda *x: f(*x).square().sum(), (0, 1)),
+    "grad of grad": lambda f: torch.func.grad(lambda *x: torch.func.grad(lambda *y: f(*y).square().sum())(*x).sum(), 1),
+    "grad under no_grad": lambda f: torch.no_grad()(torch.func.grad(lambda *x: f(*x).square().sum())),
+}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("shapes", [SHAPES[0], SHAPES[1], SHAPES[5]])
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_transforms_give_torch_matmuls_result(name, shapes):
+    ours(*tensors(*shapes))
+    same(TRANSFORMS[name], *tensors(*shapes))
+
+
+def test_a_lazily_negated_out_is_refused_on_the_host_too():
+    (a,) = tensors((4, 4))
+    for place in (lambda x: x, on_host):
+        with pytest.raises(ValueError, match="lazily negated"):
+            gemm.matmul(place(a), place(a), out=place(torch.complex(a, a)).conj().imag)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"epilogue_args": (1.0,)},
+        {"alpha": "2"},
+        {"beta": 1.0},
+        {"split_k": 2.0},
+        {"precision": "x"},
+        {"out": "gradient"},
+    ],
+    ids=str,
+)
+def test_compile_refuses_what_an_eager_call_does(options):
+    (a,) = tensors((4, 4), grad="out" in options)
+    options = {"out": torch.empty_like(a)} if "out" in options else options
+
+    def call(a):
+        return gemm.matmul(a, a, **options)
+
+    with pytest.raises((TypeError, ValueError)) as eager:
+        call(a)
+    torch.compiler.reset()
+    with pytest.raises(eager.type, match=re.escape(str(eager.value))):
+        torch.compile(call, backend="aot_eager")(a)
+
+
+@pytest.mark.parametrize("early", ["import torch", ""], ids=["torch first", "function first"])
+def test_compile_traces_no_frame_of_the_librarys(early):
+    code = f"""
+{early}
+import gemm
+relu = gemm.elementwise(lambda x: gemm.ops.relu(x - 2))
+import torch
+from torch._dynamo import convert_frame
+frames, compile_frame = [], convert_frame._compile
+convert_frame._compile = lambda code, *a, **k: frames.append(code.co_filename) or compile_frame(code, *a, **k)
+x = torch.ones(512, 512, device="{DEVICE}")
+
+def loop(x, w):
+    for _ in range(3):
+        x = x @ w
+        if x.isnan().any():
+            break
+    return relu(x) + gemm.matmul(x, gemm.pack(w), epilogue=relu)
+
+with gemm.torch.enabled():
+    results = torch.compile(loop, backend="eager")(4 * x, x / 512), loop(4 * x, x / 512)
+print([result.unique().item() for result in results], [name for name in frames if name != "<string>"])
+"""
+    results, frames = python(code).stdout.split("] ")
+    assert results == "[4.0, 4.0"
+    assert all(name.endswith("api/matmul.py") for name in ast.literal_eval(frames))  # which becomes the operator

@@ -1,12 +1,11 @@
 import shutil
 import subprocess
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pytest
 from cuda.pathfinder import find_nvidia_header_directory
-from kernels import CUDA_CORES, TENSOR_CORES, every_kernel, guard_preferred
+from kernels import every_kernel, options
 from support import ROOT, normal
 from tensors import cuda, full, torch
 
@@ -21,8 +20,7 @@ layer = gemm.elementwise(lambda x, bias, scale: gemm.ops.gelu(x + bias) * scale)
 def test_a_c_program_gives_pythons_bits(kernel, tmp_path):
     inputs = [normal(M, K), normal(K, N), normal(M, N), normal(N)]
     a, b, c, bias = map(cuda, inputs)
-    with guard_preferred() if kernel == "guarded" else nullcontext():
-        plan = gemm.plan(M, N, K, epilogue=layer, epilogue_args=(bias, 1.0), **(CUDA_CORES | TENSOR_CORES)[kernel])
+    plan = gemm.plan(M, N, K, epilogue=layer, epilogue_args=(bias, 1.0), **options(kernel, K))
     workspace = torch.empty(plan.workspace_size, dtype=torch.uint8, device="cuda")
     expected = plan.run(a, b, full((M, N)), c=c, alpha=0.7, beta=1.3, epilogue_args=(bias, 0.5), workspace=workspace)
     torch.testing.assert_close(expected, torch.nn.functional.gelu(0.7 * a @ b + 1.3 * c + bias) / 2, atol=1e-4, rtol=0)

@@ -3,7 +3,7 @@
 import model
 import numpy as np
 import pytest
-from kernels import every_kernel, guard_preferred, multiply
+from kernels import every_kernel, multiply
 from support import error_over_bound, normal, on_hopper
 from tensors import cuda, torch
 
@@ -110,7 +110,7 @@ def test_the_gpu_decides_as_the_model_does():
     ]:
         allowed = model.guard_allows(a, b)
         decisions.add(allowed)
-        expected = multiply("guarded", cuda(a), cuda(b), precision="f16x3" if allowed else "bf16x6", split_k=1)
+        expected = gemm.matmul(cuda(a), cuda(b), tile=f"tensor_128x256_packed ({'f16x3' if allowed else 'bf16x6'})")
         assert multiply("guarded", cuda(a), cuda(b), split_k=1).equal(expected)
     assert decisions == {True, False}
 
@@ -118,13 +118,12 @@ def test_the_gpu_decides_as_the_model_does():
 @on_hopper
 def test_each_replay_of_a_graph_decides_anew():
     a, b, graph = cuda(normal(512, 512)), cuda(normal(512, 512, seed=1)), torch.cuda.CUDAGraph()
-    options = {"tile": "tensor_128x256_packed", "split_k": 1}
-    with guard_preferred(), torch.cuda.graph(graph):
-        out = gemm.matmul(a, b, **options)
+    with torch.cuda.graph(graph):
+        out = multiply("guarded", a, b)
     for _ in range(2):
         a.normal_()
         graph.replay()
-        assert out.equal(gemm.matmul(a, b, precision="f16x3", **options))
+        assert out.equal(gemm.matmul(a, b, tile="tensor_128x256_packed (f16x3)"))
         a.copy_(torch.eye(512))
         graph.replay()
         assert out.equal(b)
@@ -144,7 +143,8 @@ def test_the_default_keeps_the_contract_where_it_is_guarded():
 @on_hopper
 @pytest.mark.parametrize("data", ["normal", "positive", "relu", "sparse", "wide"])
 def test_frobenius_error_stays_near_cublas(data):
-    from gemm.tuning.bench import DATA, error_of
+    from gemm.tuning.bench import error_of
+    from gemm.tuning.data import DATA
 
     torch.manual_seed(0)
     sizes = [(256, 256, 2**bits) for bits in range(6, 21, 2)] + [
@@ -155,7 +155,7 @@ def test_frobenius_error_stays_near_cublas(data):
         (4096, 4096, 16384),
     ]
     for m, n, k in sizes:
-        a, b = DATA[data][0](m, k), DATA[data][1](k, n)
+        a, b = DATA[data][0](torch.empty(m, k, device="cuda")), DATA[data][1](torch.empty(k, n, device="cuda"))
         exact = a.double() @ b.double()
         limit = max(1.25 * error_of(a @ b, exact), 2**-22)
         for kernel in ("bf16x6", "guarded", "tensor"):

@@ -1,4 +1,4 @@
-"""Sizes past 32-bit offsets, past grid limits, and past the memory."""
+"""Sizes past 32-bit offsets and past grid limits."""
 
 import pytest
 from kernels import every_kernel, multiply
@@ -53,27 +53,3 @@ def test_grids_past_65535(kernel):
     wide = 65535 * 128 + 1
     assert is_all(multiply(kernel, full((2, 4)), full((4, wide)), c=full((2, wide))), 5)
     assert is_all(multiply(kernel, full((wide, 4)), full((4, 2)), c=full((wide, 2))), 5)
-
-
-@on_hopper
-def test_a_leaner_kernel_runs_when_the_workspace_does_not_fit():
-    a, out = full((4096, 4096)), full((4096, 4096))
-    assert gemm.plan(4096, 4096, 4096).workspace_size > 64 << 20
-    torch.cuda.empty_cache()
-    torch.cuda.set_per_process_memory_fraction(
-        (torch.cuda.memory_reserved() + (32 << 20)) / torch.cuda.get_device_properties(0).total_memory
-    )
-    try:
-        gemm.matmul(a, a, out=out)
-        with pytest.raises(torch.cuda.OutOfMemoryError):
-            gemm.matmul(a, a)
-    finally:
-        torch.cuda.set_per_process_memory_fraction(1.0)
-    assert is_all(out, 4096)
-
-
-def test_a_result_that_cannot_fit_leaves_the_next_call_working():
-    column = full((2**20, 1)).cpu().numpy()
-    with pytest.raises(MemoryError):
-        gemm.matmul(column, column.T)
-    assert gemm.matmul(column.T, column) == 2**20

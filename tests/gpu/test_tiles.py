@@ -1,13 +1,12 @@
 """Each tile and layout is exact on integers, at sizes that are no multiple of it."""
 
 import pytest
-from kernels import guard_preferred
 from support import integers, on_hopper
 from tensors import cuda, full, stored, torch
 
 import gemm
-from gemm.families import tensor
-from gemm.problem import LAYOUTS
+from gemm.kernels.hopper.tensor import TILES
+from gemm.problem.problem import TRANSPOSES
 
 SMALL = [
     "small_128x4x4x4",
@@ -29,7 +28,7 @@ def check(layout, sizes, **options):
         assert out.equal((a.double() @ b.double()).float()), (batch, m, n, k)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", TRANSPOSES)
 @pytest.mark.parametrize("tile", gemm.tiles(), ids=str)
 def test_simt(tile, layout):
     m, n, k = tile.threadblock
@@ -40,15 +39,15 @@ def test_simt(tile, layout):
     )
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", TRANSPOSES)
 @pytest.mark.parametrize("tile", SMALL)
 def test_small(tile, layout):
     check(layout, [(131, 3, 3, 3, 1), (5, 33, 31, 129, 1), (2, 64, 32, 4100, 3), (300, 4, 4, 4, 1)], tile=tile)
 
 
 @on_hopper
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("tile", tensor.TILES)
+@pytest.mark.parametrize("layout", TRANSPOSES)
+@pytest.mark.parametrize("tile", TILES, ids=str)
 def test_tensor(tile, layout):
     sizes = [
         (1, 129, 127, 33, 1),
@@ -57,12 +56,12 @@ def test_tensor(tile, layout):
         (2, 2200, 2052, 320, 1),
         (200, 60, 12, 300, 1),
     ]
-    with guard_preferred():
-        check(layout, sizes, tile=tile)
+    check(layout, sizes[:1], tile=tile)
+    check(layout, sizes[1:], tile=f"{tile} (guarded)" if tile.presplit else tile)
 
 
 @on_hopper
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", TRANSPOSES)
 def test_f16x3_on_small_integers(layout):
     check(layout, [(1, 129, 127, 33, 1), (3, 301, 517, 259, 2)], precision="f16x3", tile="tensor_128x128_packed")
 

@@ -1,8 +1,8 @@
 import numpy as np
 from support import H100
 
-from gemm import cost
-from gemm.families import family_of
+from gemm.dispatch import cost
+from gemm.kernels.families import family_of
 from gemm.tuning import calibration, workloads
 
 

@@ -7,12 +7,16 @@ from hypothesis import strategies as st
 from support import H100
 
 import gemm
-from gemm import dispatch, launch
-from gemm.dispatch import Request
-from gemm.families import find_tile, small, tensor
-from gemm.hardware import typical_gpus
-from gemm.problem import round_up
-from gemm.shape import Shape
+from gemm.dispatch import choice, cost
+from gemm.dispatch.gpus import typical_gpus
+from gemm.dispatch.request import Request
+from gemm.dispatch.shape import Shape
+from gemm.kernels.common import arguments
+from gemm.kernels.families import FAMILIES, find_tile
+from gemm.kernels.family import Config
+from gemm.kernels.hopper.tensor import TILES
+from gemm.kernels.small.tile import SmallTile
+from gemm.problem.problem import round_up
 from gemm.tuning import workloads
 
 sizes = st.integers(0, 22).flatmap(lambda bits: st.integers(2**bits // 2, 2**bits))
@@ -25,15 +29,15 @@ def test_every_problem_gets_a_program_that_fits_the_gpu(m, n, k, batch, gpu, iee
     if batch * (m * n + n * k + m * k) > 2**34:
         m, n = m % 4096, n % 4096
     problem = Shape(m, n, k, batch).storage.problem
-    config = dispatch.choose(problem, gpu, Request("ieee" if ieee else "float32")).config
-    assert config.precision in (("ieee",) if ieee or not gpu.is_hopper else ("ieee", "bf16x6", "float32"))
+    config = choice.choose(problem, gpu, Request("ieee" if ieee else "float32")).config
+    assert config.precision in (("ieee",) if ieee or gpu.arch != "sm_90" else ("ieee", "bf16x6", "float32"))
     assert find_tile(str(config.tile)) == config.tile
-    for step in dispatch.program(problem, config, gpu).launches:
+    for step in choice.program(problem, config, gpu).launches:
         assert 0 < step.blocks < 2**31
         assert step.shared_bytes <= gpu.shared_bytes
 
 
-@given(sizes, sizes, sizes, st.sampled_from(list(tensor.TILES)))
+@given(sizes, sizes, sizes, st.sampled_from(TILES))
 def test_tensor_workspace_is_half_again_the_operands_plus_partial_sums(m, n, k, tile):
     m, n = m % 20000, n % 20000
     plan = gemm.plan(m, n, k, tile=tile, arch="sm_90")
@@ -44,7 +48,7 @@ def test_tensor_workspace_is_half_again_the_operands_plus_partial_sums(m, n, k, 
 
 @given(st.integers(1, 2**31 - 1), st.integers(0, 2**31 - 1))
 def test_division_by_multiplication_is_exact(divisor, number):
-    _, multiplier, shift = struct.unpack("3I", struct.pack("3I", *launch._divisor(divisor)))
+    _, multiplier, shift = struct.unpack("3I", struct.pack("3I", *arguments.divisor(divisor)))
     for n in (number, number // divisor * divisor, max(number // divisor * divisor - 1, 0), 2**31 - 1):
         assert n * multiplier >> shift == n // divisor
 
@@ -52,14 +56,12 @@ def test_division_by_multiplication_is_exact(divisor, number):
 def test_skipping_by_floors_keeps_the_models_choice():
     for case in workloads.drawn(150, 0):
         problem = case.shape.storage.problem
-        assert dispatch.choose(problem, H100, Request()).config == dispatch.ranked(problem, H100, Request())[0][1]
+        assert choice.choose(problem, H100, Request()).config == choice.ranked(problem, H100, Request())[0][1]
 
 
 def test_every_valid_small_tile_meets_the_kernels_static_assertion():
     tiles = [
-        tile
-        for sizes in product([2**bits for bits in range(12)], repeat=4)
-        if (tile := small.SmallTile(*sizes)).is_valid
+        tile for sizes in product([2**bits for bits in range(12)], repeat=4) if (tile := SmallTile(*sizes)).is_valid
     ]
     assert len(tiles) > 500
     assert all(tile.lanes >= 1 and 4 * tile.lanes <= tile.k for tile in tiles)
@@ -89,12 +91,12 @@ def test_too_long_a_sum_at_one_level_is_refused():
 
 
 def test_a_thousand_heights_need_few_kernels():
-    assert len({gemm.plan(m, 1024, 1024, arch="sm_90").program.source for m in range(1, 1001)}) <= 12
+    assert len(set().union(*(gemm.plan(m, 1024, 1024, arch="sm_90").sources for m in range(1, 1001)))) <= 12
 
 
 def test_the_leanest_config_needs_no_workspace():
     problem = Shape(4096, 4096, 4096).storage.problem
-    assert dispatch.program(problem, dispatch.leanest(problem, H100, Request()), H100).workspace_size == 0
+    assert choice.program(problem, choice.leanest(problem, H100, Request()).config, H100).workspace_size == 0
 
 
 @pytest.mark.parametrize(
@@ -115,3 +117,13 @@ def test_the_leanest_config_needs_no_workspace():
 def test_bad_plans_are_refused(changes, error, words):
     with pytest.raises(error, match=words):
         gemm.plan(**{"m": 2, "n": 3, "k": 4, "arch": "sm_90"} | changes)
+
+
+@pytest.mark.parametrize("family", FAMILIES.values(), ids=lambda family: family.name)
+def test_every_tile_has_its_cost_weights(family):
+    problems = [case.shape.storage.problem for case in workloads.drawn(6, 1)]
+    for tile, problem in product(family.tiles(), problems):
+        for arithmetic in family.arithmetics(tile):
+            assert choice.predict(problem, Config(tile, 3, arithmetic), H100) > 0
+    with pytest.raises(LookupError, match="'new term' has no cost weight"):
+        cost.microseconds({"serial": {"new term": 1.0}}, cost.fitted_weights())

@@ -135,3 +135,16 @@ def test_import_loads_no_framework_and_writes_nothing(tmp_path):
     ).stdout.split()
     assert not {"torch", "cupy", "jax", "scipy", "cutlass_library", "cuda.core", "rich"} & set(loaded)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["relu", "exp", "abs", "gelu"])
+def test_an_operator_is_an_epilogue_as_it_is(name):
+    a, operator = np.eye(3, dtype="f") - 0.5, getattr(gemm.ops, name)
+    np.testing.assert_allclose(gemm.matmul(a, a, epilogue=operator), operator(a @ a), rtol=1e-6)
+
+
+def test_only_b_can_be_packed():
+    packed = gemm.pack(a := ones(2, 2))
+    for call in (lambda: gemm.matmul(packed, a), lambda: gemm.matmul(a, a, c=packed), lambda: gemm.pack(packed)):
+        with pytest.raises(TypeError, match="only b"):
+            call()

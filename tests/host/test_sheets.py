@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from support import normal
 
 import gemm
-from gemm.problem import LAYOUTS
-from gemm.shape import Shape
+from gemm.dispatch.shape import Shape
+from gemm.problem.problem import TRANSPOSES
 from gemm.tuning.workloads import built_in, drawn, read_cases
 
 
@@ -62,7 +62,7 @@ def test_a_recording_adds_each_shape_once_and_reads_back(tmp_path):
             gemm.plan(64, 32, 16, batch=3, lda=19, precision="ieee", arch="sm_90")
     gemm.matmul(normal(9, 9), normal(9, 9))
     assert [case.shape for case in read_cases(path)] == [
-        Shape(5, 4, 8, layout="NT"),
+        Shape(5, 4, 8, transposes="NT"),
         Shape(64, 32, 16, 3, "NN", "ieee", 17),
     ]
 
@@ -82,7 +82,7 @@ small = st.sampled_from([1, 2, 3, 4, 5, 32, 33, 36])
     small,
     small,
     small,
-    st.sampled_from(LAYOUTS),
+    st.sampled_from(TRANSPOSES),
     st.sampled_from(["", "a", "b"]),
     st.sampled_from([None, 36, 37]),
 )
@@ -105,3 +105,31 @@ def test_users_add_tiles_and_an_invalid_one_adds_none(tmp_path):
     path.write_text("m,n,warp_m,warp_n,stages\n64,64,32,32,3\n")
     gemm.load_tiles(path)
     assert gemm.plan(8, 8, 8, tile="64x64x8_32x32x8_3", arch="sm_80").tile == gemm.Tile((64, 64, 8), (32, 32, 8), 3)
+
+
+def test_a_label_may_start_with_a_hash_and_a_comment_may_hold_a_row(tmp_path):
+    assert shapes_in(tmp_path, "use,m,n,k\n#1 qkv,512,256,128\n# the rest, by layer\n") == [Shape(512, 256, 128)]
+    assert shapes_in(tmp_path, "m,n,k\n#1,2,3\n4,5,6\n") == [Shape(4, 5, 6)]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    ["batchCount,a_t,b_t", "B,transpose_a,transpose_b", "batches,transA,transB", "Batch size,A transposed,opB"],
+)
+def test_columns_as_other_tools_name_them(tmp_path, columns):
+    assert shapes_in(tmp_path, f"m,n,k,{columns}\n4,5,6,7,True,N\n") == [Shape(4, 5, 6, 7, "TN")]
+
+
+def test_a_column_that_looks_meant_and_is_not_read_is_named(tmp_path):
+    with pytest.warns(UserWarning, match="'stride_a' is not read"):
+        assert shapes_in(tmp_path, "m,n,k,stride_a,time\n4,5,6,0,1\n") == [Shape(4, 5, 6)]
+    with pytest.raises(ValueError, match=r"line 2: layout is 'NN', but .* TN"):
+        shapes_in(tmp_path, "m,n,k,layout,a_t\n4,5,6,NN,1\n")
+
+
+def test_a_recording_stops_before_its_file_would_be_unreadable(tmp_path, monkeypatch):
+    monkeypatch.setattr("gemm.base.sheets.MAX_ROWS", 2)
+    with gemm.record(path := tmp_path / "seen.csv"), pytest.warns(UserWarning, match="recording stops"):
+        for m in range(2, 6):
+            gemm.plan(m, 8, 8, arch="sm_90")
+    assert len(read_cases(path)) == 2

@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
-from gemm.layout import Layout, share_memory
-from gemm.signature import Overlap, Signature, problem_of
+from gemm.problem.layout import Layout
+from gemm.problem.overlap import Overlap, share_memory
+from gemm.problem.signature import Signature, problem_of
 
 
 def view(shape, rng, writable=False):
@@ -41,10 +42,11 @@ def test_the_folded_problem_computes_numpys_product(shapes, seed):
     c_at, c = view(shapes.result_shape[rng.integers(len(out.shape) + 1) :], rng)
     expected = value(a_at, 1) @ value(b_at, 2) + value(c_at, 3)
 
-    problem, beyond = problem_of(Signature(a, b, c, out))
-    p, found = problem.folded(), {}
-    for index in product(*(range(axis.size) for axis in beyond)):
-        starts = [sum(i * axis.strides[array] for i, axis in zip(index, beyond, strict=True)) for array in range(4)]
+    p, found = problem_of(Signature(a, b, c, out)).folded(), {}
+    for index in product(*(range(axis.size) for axis in p.outer)):
+        starts = [
+            sum(i * axis.strides[array] // 4 for i, axis in zip(index, p.outer, strict=True)) for array in range(4)
+        ]
         views = [(p.out, p.m, p.n), (p.c, p.m, p.n), (p.a, p.m, p.k), (p.b, p.n, p.k)]
         z, w, x, y = (
             at + addresses((*p.batch, *size), (*s.batch, s.row, s.col))
@@ -55,7 +57,7 @@ def test_the_folded_problem_computes_numpys_product(shapes, seed):
 
 
 def test_a_shared_operand_turns_the_batch_into_rows():
-    problem = problem_of(Signature(Layout.dense((4096, 1, 2048)), Layout.dense((1, 2048, 2048))))[0].folded()
+    problem = problem_of(Signature(Layout.dense((4096, 1, 2048)), Layout.dense((1, 2048, 2048)))).folded()
     assert (problem.m, problem.n, problem.count) == (4096, 2048, 1)
 
 

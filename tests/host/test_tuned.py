@@ -5,8 +5,8 @@ import pytest
 from support import H100, ROOT, python
 
 import gemm
-from gemm import tuned
-from gemm.shape import Shape
+from gemm.dispatch import tuned
+from gemm.dispatch.shape import Shape
 from gemm.tuning import search, sweep
 
 TILE = "64x64x8_32x64x8_2"
@@ -78,7 +78,7 @@ def test_a_damaged_file_is_named_and_never_overwritten(tmp_path, monkeypatch, te
 def test_concurrent_writers_lose_nothing(tmp_path):
     code = """
 import sys, pathlib
-from gemm import tuned
+from gemm.dispatch import tuned
 for n in range(1, 11):
     tuned.update(pathlib.Path(sys.argv[1]), "gpu", [{"m": int(sys.argv[2]), "n": n, "k": 1}])
 """
@@ -114,3 +114,25 @@ def test_the_exhaustive_search_covers_the_table_and_the_pruned_one_the_users_til
     assert set(gemm.tiles()) < {config.tile for config in everything}
     assert gemm.tiles()[-1] in {config.tile for config in pruned}
     assert set(pruned) < set(everything)
+
+
+def test_a_file_keeps_its_mode_and_its_links(tmp_path):
+    path, link = written(tmp_path / "t.json", entry()), tmp_path / "link.json"
+    path.chmod(0o600)
+    link.symlink_to(path)
+    sweep.merge([written(tmp_path / "other.json", entry(m=64))], link)
+    assert (path.stat().st_mode & 0o777, link.is_symlink(), len(tuned.read(path).entries)) == (0o600, True, 2)
+
+
+def test_a_file_that_would_pass_the_limit_is_left_as_it_was(tmp_path, monkeypatch):
+    before = (path := written(tmp_path / "t.json", entry())).read_bytes()
+    monkeypatch.setattr("gemm.base.files.MAX_BYTES", len(before) + 10)
+    with pytest.raises(ValueError, match="left as it was"):
+        tuned.update(path, H100.name, [entry(m=64)])
+    assert path.read_bytes() == before
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_tuning_file_that_is_yet_to_be_made_is_no_warning(tmp_path, monkeypatch):
+    monkeypatch.setenv("GEMM_TUNING_FILE", str(tmp_path / "later.json"))
+    assert "cost model" in chosen().reason

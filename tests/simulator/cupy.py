@@ -87,6 +87,7 @@ def module(driver):
         ndarray=ndarray,
         asarray=asarray,
         matmul=np.matmul,
+        fuse=lambda function: function,
         ones=lambda shape, dtype: asarray(np.ones(shape, dtype)),
         broadcast_to=lambda x, shape: np.broadcast_to(x, shape, subok=True),
         lib=SimpleNamespace(

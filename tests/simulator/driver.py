@@ -1,7 +1,7 @@
 """The CUDA driver's functions that the library calls, with the same arguments and results.
 
-Device memory is host memory. Work runs as it is enqueued, unless its stream is stalled or waits for one that is; then it
-runs when the host synchronizes. So work that lacks an ordering sees stale values, as on a GPU.
+Device memory is host memory. Work runs as it is enqueued, unless its stream is stalled or waits for one that is; then
+it runs when the host synchronizes. So work that lacks an ordering sees stale values, as on a GPU.
 """
 
 import ctypes
@@ -283,7 +283,10 @@ class Driver:
         return OK, graph
 
     def cuGraphLaunch(self, graph, stream):
-        return self._enqueue(stream, lambda: [work() for work in graph])
+        return self._enqueue(stream, lambda: [work() for work in (*graph, self._tick)])
+
+    def _tick(self):
+        self._microseconds += 1
 
     def cuEventDestroy(self, _):
         return (OK,)

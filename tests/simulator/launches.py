@@ -7,6 +7,10 @@ from types import SimpleNamespace
 import numpy as np
 
 from gemm.fusion import lowering
+from gemm.kernels.common.arguments import arguments_for
+from gemm.kernels.split.preparation import Regions
+from gemm.problem.dtypes import numpy_dtype
+from gemm.problem.function import Function
 from gemm.runtime import nvrtc, parallel
 
 REAL_COMPILER = {
@@ -39,23 +43,12 @@ def array_at(address, dtype, shape, strides):
 
 
 def _struct(slots):
-    regions = ("partials", "planes", "maxima", "scales", "evidence")
-    return np.dtype(
-        [
-            *((name, "u8") for name in ("a", "b", "c", "out", "workspace")),
-            *((name, "f4") for name in ("alpha", "beta")),
-            ("extras", "u8", (slots,)),
-            *((f"{name}_strides", "i8", (5,)) for name in ("a", "b", "c", "out", "partial")),
-            ("extra_strides", "i8", (slots, 5)),
-            ("partial_size", "i8"),
-            *((name, "i8") for name in regions),
-            *((f"packed_{name}", "i8") for name in regions),
-            *((name, "i4") for name in "mnk"),
-            *((name, "i4", (3,)) for name in ("batch", "a_slots", "b_slots")),
-            *((name, "i4") for name in ("work_count", "slice_length", "full_bands", "hot_a", "hot_b", "ragged")),
-            *((name, "u4", (3,)) for name in ("tiles", "band_tiles", "band_rows", "last_band_rows", "slices")),
-        ]
-    )
+    arguments = arguments_for(Function(extra_bytes=(0,) * slots))
+    fields = [
+        (name, f"<{code}", (length,) if length > 1 or name == "extras" else ())
+        for name, code, length in arguments.fields
+    ]
+    return np.dtype([(name, code, (slots, 5) if name == "extra_strides" else shape) for name, code, shape in fields])
 
 
 class Module:
@@ -77,10 +70,9 @@ class Module:
     def _multiply(self, args):
         if "simt.cuh" in self.source:
             assert 1 in args.a_strides[:2] and 1 in args.b_strides[:2], "CUTLASS needs a contiguous axis"
-        if "pack" in self.kernels:
-            assert (
-                _mark(args.b + args.packed_planes if args.packed_planes else args.workspace + args.planes) == PREPARED
-            )
+        if "presplit" in self.kernels:
+            packed = Regions(*args.packed).planes
+            assert _mark(args.b + packed if packed else _region(args, "planes")) == PREPARED
         a = _matrices(args, args.a, args.a_strides, args.m, args.k)
         b = _matrices(args, args.b, args.b_strides, args.n, args.k)
         for number in range(args.slices[0]):
@@ -88,28 +80,26 @@ class Module:
             sums = a[..., part].astype(float) @ b[..., part].astype(float).mT
             if args.slices[0] == 1:
                 return self._store(args, sums)
-            start = args.workspace + args.partials + 4 * number * args.partial_size
+            start = args.workspace + 4 * number * args.partial_size
             _matrices(args, start, args.partial_strides, args.m, args.n)[...] = sums
 
     def _finish(self, args):
         shape = (args.slices[0], *args.batch[::-1], args.m, -(-args.n // 4) * 4)
-        partials = array_at(
-            args.workspace + args.partials, "f", (args.slices[0], args.partial_size), (args.partial_size, 1)
-        )
+        partials = array_at(args.workspace, "f", (args.slices[0], args.partial_size), (args.partial_size, 1))
         self._store(args, partials.reshape(shape)[..., : args.n].sum(0, float))
 
     def _map(self, args):
         self._store(args, 0.0)
 
     def _survey(self, args):
-        _mark(args.workspace + args.maxima)[...] = PREPARED
+        _mark(_region(args, "maxima"))[...] = PREPARED
 
     def _tally(self, args):
-        assert _mark(args.workspace + args.maxima) == PREPARED
-        _mark(args.workspace + args.evidence)[...] = PREPARED
+        assert _mark(_region(args, "maxima")) == PREPARED
+        _mark(_region(args, "evidence"))[...] = PREPARED
 
-    def _pack(self, args):
-        _mark(args.workspace + args.planes)[...] = PREPARED
+    def _presplit(self, args):
+        _mark(_region(args, "planes"))[...] = PREPARED
 
     def _store(self, args, sums):
         def result_like(address, strides, dtype="f"):
@@ -129,7 +119,7 @@ class Module:
             for dtype, word, strides, (size, along, across) in zip(
                 dtypes[fused:], args.extras, args.extra_strides, self._extras, strict=False
             ):
-                stored = lowering.numpy_dtype({"float": "float32", "int": "int32"}.get(dtype, dtype))
+                stored = numpy_dtype({"float": "float32", "int": "int32"}.get(dtype, dtype))
                 if not size:
                     operands.append(np.array([word], f"u{stored.itemsize}").view(stored)[0])
                     continue
@@ -142,6 +132,10 @@ class Module:
 def _matrices(args, address, strides, rows, cols, dtype="f"):
     row, col, *batch = strides
     return array_at(address, dtype, (*args.batch[::-1], rows, cols), (*batch[::-1], row, col))
+
+
+def _region(args, name):
+    return args.workspace + getattr(Regions(*args.regions), name)
 
 
 def _mark(address):

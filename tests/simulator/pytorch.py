@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import torch
 
 HOST = -1
-current = type("Current", (threading.local,), {"stream": 0})()
+current = type("Current", (threading.local,), {"stream": 0, "device": 0})()
 allocator = type("Allocator", (), {"largest": float("inf"), "count": 0, "in_flight": []})()
 
 
@@ -27,48 +27,50 @@ def device_of(x):
 
 
 @contextmanager
-def using(device, stream):
-    before, current.stream = current.stream, stream
+def setting(name, value):
+    before = getattr(current, name)
+    setattr(current, name, value)
     try:
         yield
     finally:
-        current.stream = before
+        setattr(current, name, before)
+
+
+def using(device, stream):
+    return setting("stream", stream)
 
 
 def install(driver):
-    from gemm.arrays import DeviceArray
-    from gemm.arrays import torch as arrays
-    from gemm.layout import Layout
+    from gemm.frameworks.torch import private
 
-    def empty(shape, strides, dtype, device):
+    def empty_strided(shape, strides, dtype):
         """Dirty, and not reused while work on it may be pending."""
         size = dtype.itemsize * torch.Size(shape).numel()
         if size > allocator.largest:
             raise torch.OutOfMemoryError("simulated")
         allocator.count += 1
-        x = placed(torch.empty_strided(shape, strides, dtype=dtype), device)
+        x = torch._C._dynamo.guards._empty_strided_cpu(shape, strides, dtype)
         if dtype == torch.bool:  # a workspace
-            x = placed(dirty(size), device).view(dtype).view(shape)
+            x = dirty(size).view(dtype).view(shape)
         ctypes.memset(x.data_ptr(), 0xFF, size)
         allocator.in_flight = [] if driver.is_idle() else [*allocator.in_flight, x]
-        return x
+        return placed(x, current.device)
 
-    def same_metadata(x, same_metadata=arrays.same_metadata):
+    def same_metadata(x, same_metadata=private.same_metadata):
         matches, device = same_metadata(x), device_of(x)
         return lambda other: matches(other) and device_of(other) == device
 
-    def borrow(self, x, name, stream):
-        x = arrays._dense(x, name)
-        layout = Layout(tuple(x.shape), x.stride(), x.element_size())
-        return DeviceArray(x.data_ptr(), layout, str(x.dtype).removeprefix("torch."), device_of(x), current.stream, x)
+    private.same_metadata, private.empty_strided = same_metadata, empty_strided
+    private.current_stream, private.current_device = lambda device: current.stream, lambda: current.device
+    private.on_device = lambda device: setting("device", device)
 
-    arrays.same_metadata, arrays.current_stream = same_metadata, lambda device: current.stream
-    arrays.Torch.is_on_host = lambda self, x: device_of(x) == HOST
-    arrays.Torch.borrow, arrays.Torch.using = borrow, staticmethod(using)
-    arrays.Torch.empty = lambda self, like, layout, dtype, device, stream: (
-        (x := empty(layout.shape, layout.strides, arrays._DTYPES[dtype], device)),
-        x.data_ptr(),
-    )
+    from gemm.frameworks.torch import arrays, switch
+    from gemm.tuning import bench
+
+    arrays.Tensors.is_on_host = lambda self, x: x.is_cpu and device_of(x) == HOST
+    arrays.Tensors.device_of = lambda self, x: device_of(x) if x.is_cpu and device_of(x) != HOST else None
+    arrays.Tensors.using = staticmethod(using)
+    switch.BACKEND, switch.device_count, bench.DEVICE = "CPU", lambda: 2, "cpu"
 
 
 def dirty(size):

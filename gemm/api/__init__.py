@@ -1,0 +1,1 @@
+"""The public functions. Each checks a call, or replays one like it."""

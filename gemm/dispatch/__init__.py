@@ -1,0 +1,1 @@
+"""Which config runs a problem. Nothing here touches a GPU."""

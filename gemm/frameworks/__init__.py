@@ -1,0 +1,1 @@
+"""Each framework's arrays, and where it has them, its operator and its switch."""

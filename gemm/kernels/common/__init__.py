@@ -1,0 +1,1 @@
+"""What every kernel shares: its arguments, its schedule, the epilogue and the end of split-K."""

@@ -1,0 +1,26 @@
+"""Split-K's partial sums, which start the workspace, and the kernel that adds them."""
+
+from gemm.kernels.common.schedule import row_major
+from gemm.kernels.common.source import constants, entry_point
+from gemm.problem.dtypes import ITEMSIZES
+from gemm.problem.problem import Problem, ceil_div, power_of_two_from, round_up
+
+KERNEL = "finish"
+THREADS = 256
+SUM_BYTES = ITEMSIZES["float32"]
+RUN = 4  # sums that a thread takes at once; rows of partial sums are padded to this
+
+SOURCE = (
+    constants(kFinishThreads=THREADS) + '#include "common/finish.cuh"\n' + entry_point(KERNEL, "gemm::finish", THREADS)
+)
+
+
+def partial_size(problem: Problem) -> int:
+    """Elements in one slice's partial sums."""
+    problem, _ = row_major(problem)
+    return problem.count * problem.m * round_up(problem.n, RUN)
+
+
+def lanes(problem: Problem, slices: int) -> int:
+    """How many threads share the partial sums of one run: more where the result alone is too few."""
+    return min(power_of_two_from(ceil_div(slices, 4)), power_of_two_from(2**18 // max(partial_size(problem), 1)), 128)

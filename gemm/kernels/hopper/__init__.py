@@ -1,0 +1,1 @@
+"""Kernels on Hopper's wgmma."""

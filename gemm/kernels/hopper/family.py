@@ -1,0 +1,164 @@
+"""Hopper's tensor cores on values split into 16-bit pieces: bf16x6, f16x3, and f16x3 behind its guard."""
+
+from collections.abc import Sequence
+
+from gemm.kernels.common import counts
+from gemm.kernels.common.builder import Builder, program_of
+from gemm.kernels.common.counts import transfer
+from gemm.kernels.common.finish import SUM_BYTES
+from gemm.kernels.common.schedule import Schedule, slice_length
+from gemm.kernels.family import Config, Cost, Family, filling_splits
+from gemm.kernels.gpu import Gpu
+from gemm.kernels.hopper.tensor import TILES, TensorTile, source
+from gemm.kernels.program import Program
+from gemm.kernels.split import preparation
+from gemm.kernels.split.preparation import Preparation
+from gemm.kernels.split.split import FORMATS, RAW_DEPTH, is_scaled, longest_slice
+from gemm.problem.problem import Problem, ceil_div, round_up
+
+PRODUCTS_PER_CYCLE = 2048  # of pieces, in one SM
+_PACKING_TILE = TensorTile(128, 2 * preparation.PACKED_PANEL, presplit=True)  # whose source gemm.pack shares
+
+
+class Hopper(Family[TensorTile]):
+    name = "tensor"
+    tile_type = TensorTile
+    hardware = "a Hopper GPU (sm_90)"
+
+    def tiles(self) -> Sequence[TensorTile]:
+        return TILES
+
+    def arithmetics(self, tile: TensorTile) -> tuple[str, ...]:
+        return tuple(FORMATS) if tile.presplit else ("bf16x6",)
+
+    def runs_on(self, gpu: Gpu) -> bool:
+        return gpu.capability == 90
+
+    def tiles_for(self, problem: Problem, gpu: Gpu) -> list[TensorTile]:
+        def suits(tile: TensorTile) -> bool:
+            rows, cols = (problem.n, problem.m) if tile.swapped else (problem.m, problem.n)
+            if rows < min(cols, 128) or (rows <= tile.rows // 2 and tile.rows > 64 and not tile.presplit):
+                return False
+            if tile.swapped and not tile.presplit and cols >= 256 and rows <= 4 * cols:  # its mirror image is as good
+                return False
+            narrowest = min(cols, 16 if problem.outputs < 2**19 else 32 if cols < 256 else 64)
+            return narrowest <= tile.width < 2 * max(cols, 64 if tile.presplit else 8 * tile.resident + 1)
+
+        return [tile for tile in TILES if suits(tile)]
+
+    def splits(self, problem: Problem, tile: TensorTile, arithmetic: str, gpu: Gpu) -> list[int]:
+        count, slots = _schedule(problem, tile, 1).tiles, gpu.sms * tile.resident
+        least = max(ceil_div(problem.k, longest_slice(problem, arithmetic)), 1)
+        rounds = ceil_div(count * least, slots)
+        wanted = (slots // 2, *(slots * (rounds + more) for more in range(3 if rounds < 4 else 0)))
+        return filling_splits(count, wanted, problem.k, preparation.DEPTH, least)
+
+    def fault(self, problem: Problem, config: Config[TensorTile], gpu: Gpu) -> str | None:
+        tile, split_k, arithmetic = config
+        schedule, longest = _schedule(problem, tile, split_k), longest_slice(problem, arithmetic)
+        if schedule.slice_length > longest:
+            return f"it would sum over {longest} of k at one level: use split_k={ceil_div(problem.k, longest)} or more"
+        return Preparation(schedule.problem, arithmetic, tile.panel).fault() if tile.presplit else None
+
+    def floor(self, problem: Problem, config: Config[TensorTile], gpu: Gpu) -> float:
+        tile, split_k, arithmetic = config
+        before = 7 if is_scaled(arithmetic) else 2 * (tile.presplit and not any(problem.packed))
+        rate = PRODUCTS_PER_CYCLE / FORMATS[arithmetic][0].products * tile.panels  # all panels but one may be empty
+        return before + 1 + counts.floor_of(_schedule(problem, tile, split_k), rate, gpu)
+
+    def cost(self, problem: Problem, config: Config[TensorTile], gpu: Gpu) -> Cost:
+        return _cost(_schedule(problem, config.tile, config.split_k), config.tile, config.arithmetic, gpu)
+
+    def program(self, problem: Problem, config: Config[TensorTile], gpu: Gpu) -> Program:
+        tile, split_k, arithmetic = config
+        schedule = _schedule(problem, tile, split_k)
+        kernels = _source(schedule.problem, tile, arithmetic)
+        if tile.presplit:
+            before = Preparation(schedule.problem, arithmetic, tile.panel)
+            builder = Builder(problem, schedule.slices, kernels, before.regions, before.packed_regions)
+            launches = before.launches(builder, schedule, tile.swapped, gpu)
+        else:
+            builder, launches = Builder(problem, schedule.slices, kernels), []
+        blocks = min(schedule.units, gpu.sms * tile.resident)
+        multiply = builder.launch(
+            "multiply", schedule, tile.swapped, tile.threads, tile.shared_bytes(arithmetic), blocks
+        )
+        return builder.program([*launches, multiply])
+
+    def packing(self, problem: Problem, gpu: Gpu) -> Program | None:
+        if not self.runs_on(gpu) or min(problem.n, problem.k) < preparation.LEAST_PACKED_SIDE:
+            return None
+        p, work = preparation.alone(problem), Preparation.of_packing(problem)
+        builder = Builder(p, 1, _source(p, _PACKING_TILE, "guarded"), work.regions)
+        return program_of(
+            p, work.launches(builder, _schedule(p, _PACKING_TILE, 1), False, gpu), (), builder.workspace_size
+        )
+
+
+def _cost(schedule: Schedule, tile: TensorTile, arithmetic: str, gpu: Gpu) -> Cost:
+    p, pieces = schedule.problem, FORMATS[arithmetic][0]
+    steps = ceil_div(min(schedule.slice_length, p.k), RAW_DEPTH)
+    a_bytes, b_bytes = counts.operand_bytes(p)
+    ragged_a, ragged_b = p.a.is_ragged(p.m, p.k), p.b.is_ragged(p.n, p.k) and not tile.presplit
+    ragged_out, across, written = (
+        counts.scalar_stores(schedule),
+        ceil_div(p.n, tile.width),
+        counts.written_bytes(schedule),
+    )
+
+    serial = {f"tensor {tile.rows} launch": 3.0, **counts.finishing(schedule, gpu)}
+    serial["tensor last stores"] = transfer(min(written, gpu.sms * 128 * tile.width * SUM_BYTES), gpu) / 4
+    if tile.presplit:
+        serial |= Preparation(p, arithmetic, tile.panel).cost(gpu)
+
+    # Empty panels and patches are skipped. That helps where the last column of tiles is a large share of all.
+    width = tile.width if schedule.units <= gpu.sms and across > 1 else round_up(p.n, tile.panel) / max(across, 1)
+    mma, stores = 2 * pieces.products * width, 12 * min(width, round_up(p.n, 32) / max(across, 1))
+    cycles = {  # of one unit of work
+        f"x {tile.width}{' presplit' * tile.presplit} {pieces.name} step": steps * (mma + 400),
+        "a across": steps * 20 * (not p.a.along_rows),
+        "b across": steps * width / 4 * (not p.b.along_rows and not tile.presplit),
+        f"ragged a{' presplit' * tile.presplit}": steps * 100 * ragged_a,
+        "ragged b": steps * width * ragged_b,
+        "tile": 800,
+        "stores": stores,
+        "ragged stores": stores * ragged_out,
+        "transposed stores": stores * (not p.out.along_rows),
+    }
+    per_sm, rounds = ceil_div(schedule.units, gpu.sms), ceil_div(schedule.units, gpu.sms * tile.resident)
+    limits = {
+        "arithmetic": {
+            f"tensor {tile.rows} {name}": per_sm / tile.resident * count / gpu.megahertz
+            for name, count in cycles.items()
+        }
+    }
+    limits["arithmetic"][f"tensor {pieces.name} power"] = (
+        schedule.units / gpu.sms / tile.resident * steps * mma / 8 / gpu.megahertz
+    )
+    if tile.resident > 1:
+        limits["latency"] = {
+            f"tensor {tile.rows} {name} latency": rounds * count / 2 / gpu.megahertz for name, count in cycles.items()
+        }
+    short_runs = (p.a.along_rows and p.k > 256) or tile.rows == 64
+    writes = transfer(written, gpu)
+    limits["L2"] = {"tensor fetches": counts.fetching(schedule, gpu)}
+    limits["memory"] = {
+        "tensor reads": transfer(a_bytes + b_bytes, gpu),
+        "tensor reads in short runs": transfer(a_bytes * short_runs, gpu) / 16,
+        "tensor ragged reads": transfer(a_bytes * ragged_a + b_bytes * ragged_b, gpu) / 4,
+        "tensor rereads": transfer(a_bytes * (across - 1), gpu) / 8,
+        "tensor writes": writes,
+        f"tensor split sectors{' transposed' * (not p.out.along_rows)}": writes * schedule.splits_sectors / 2,
+        "tensor split narrow patches": writes * schedule.splits_sectors * (tile.width % 64 != 0) / 4,
+        "tensor transposed writes": writes * (not p.out.along_rows) / 8,
+    }
+    return {"serial": serial, **limits}
+
+
+def _schedule(problem: Problem, tile: TensorTile, split_k: int) -> Schedule:
+    length = slice_length(problem.k, split_k, preparation.DEPTH if tile.presplit else RAW_DEPTH)
+    return Schedule(problem.transposed() if tile.swapped else problem, tile.rows, tile.width, length)
+
+
+def _source(problem: Problem, tile: TensorTile, arithmetic: str) -> str:
+    return source(tile, arithmetic, problem.a.along_rows, problem.b.along_rows, problem.out.along_rows)

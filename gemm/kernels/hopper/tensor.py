@@ -1,0 +1,95 @@
+"""The tiles of tensor.cuh, and what each makes of a block: its threads, registers, shared memory and source."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+from gemm.kernels.common.source import constants, entry_point
+from gemm.kernels.split import preparation
+from gemm.kernels.split.split import FORMATS, RAW_DEPTH
+from gemm.problem.dtypes import ITEMSIZES
+from gemm.problem.problem import ceil_div, power_of_two_from
+
+WARPGROUP_THREADS, WARPGROUP_ROWS, WARP_ROWS = 128, 64, 16
+MAX_PANEL = 128  # a thread holds a panel's sums beside the tile's totals
+PATCH_FLOATS = 640  # of a warp's way to the result: tensor_store.cuh
+BARRIER_BYTES = 16  # of one stage: full and empty
+FLOAT_BYTES = ITEMSIZES["float32"]
+
+
+@dataclass(frozen=True)
+class TensorTile:
+    """`rows` of one operand, streamed as float32, against `width` rows of the other."""
+
+    rows: int
+    width: int
+    presplit: bool = False  # the other operand is split by a launch of its own; a name spells this "packed"
+    swapped: bool = False  # b is the streamed operand
+
+    @property
+    def panels(self) -> int:
+        return ceil_div(self.width, MAX_PANEL)
+
+    @property
+    def panel(self) -> int:
+        return self.width // self.panels
+
+    @property
+    def resident(self) -> int:
+        """Blocks an SM. Two short ones hide each other's waits."""
+        return 128 // self.rows
+
+    @property
+    def threads(self) -> int:
+        """A consumer warpgroup for every 64 rows, the loader, and the converter."""
+        return WARPGROUP_THREADS * (self.rows // WARPGROUP_ROWS + 1 + (not self.presplit))
+
+    @property
+    def stages(self) -> tuple[int, int]:
+        """Of the raw ring and of the ring of pieces."""
+        if self.presplit:
+            return 4, 4
+        return (4, 2) if self.rows == self.width == 64 else (4 if self.width > 64 else 5, 3)
+
+    def shared_bytes(self, arithmetic: str) -> int:
+        """tensor.cuh draws the layout."""
+        raw, planes = self.stages
+        raw_rows = self.rows + (0 if self.presplit else power_of_two_from(self.width))
+        return (
+            raw * raw_rows * RAW_DEPTH * FLOAT_BYTES
+            + planes * self.panel * FORMATS[arithmetic][0].step_bytes
+            + self.rows // WARP_ROWS * PATCH_FLOATS * FLOAT_BYTES
+            + (raw + planes) * BARRIER_BYTES
+        )
+
+    def __str__(self) -> str:
+        return f"tensor_{self.rows}x{self.width}{'_packed' * self.presplit}{'_swapped' * self.swapped}"
+
+
+_UNSWAPPED = (
+    *(TensorTile(64, width) for width in (16, 32, 64)),
+    *(TensorTile(128, width) for width in (8, 16, 32, 64, 96, 128)),
+    *(TensorTile(128, width, presplit=True) for width in (64, 128, 192, 256)),
+)
+TILES = tuple(tile for plain in _UNSWAPPED for tile in (plain, replace(plain, swapped=True)))
+
+
+@cache
+def source(tile: TensorTile, arithmetic: str, a_along_k: bool, b_along_k: bool, out_along_rows: bool) -> str:
+    """A swapped tile has its mirror image's."""
+    mma = "cute::SM90::GMMA::MMA_64x{0}x16_F32{1}{1}_RS<kMajor, kMajor>"
+    text = f"""{preparation.CONSTANTS}{constants(kPatchFloats=PATCH_FLOATS)}#include "hopper/tensor.cuh"
+struct Config {{
+  static constexpr auto kArithmetic = gemm::Arithmetic::{arithmetic};
+  static constexpr int kRows = {tile.rows}, kPanel = {tile.panel}, kPanels = {tile.panels};
+  static constexpr int kRawStages = {tile.stages[0]}, kPlaneStages = {tile.stages[1]};
+  static constexpr int kResident = {tile.resident}, kSharedBytes = {tile.shared_bytes(arithmetic)};
+  static constexpr bool kPresplit = {tile.presplit:d}, kTransposedOut = {not out_along_rows:d};
+  static constexpr bool kAlongKA = {a_along_k:d}, kAlongKB = {b_along_k:d};
+  static constexpr auto kMajor = cute::SM90::GMMA::Major::K;
+  using MmaBf16 = {mma.format(tile.panel, "BF16")};
+  using MmaF16 = {mma.format(tile.panel, "F16")};
+}};
+"""
+    if tile.presplit:
+        text += preparation.entry_points(arithmetic, tile.panel, a_along_k, b_along_k)
+    return text + entry_point("multiply", "gemm::Tensor<Config>::multiply", tile.threads, tile.resident)

@@ -1,0 +1,35 @@
+"""What a kernel family makes of a problem and a config."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gemm.problem.function import Function
+from gemm.problem.problem import Axis
+
+WORKSPACE_ALIGNMENT = 256
+
+
+class Launch(NamedTuple):
+    source: str
+    kernel: str
+    blocks: int
+    threads: tuple[int, int]
+    shared_bytes: int
+    swapped: bool  # the kernel gets b as its a, and a as its b
+    fixed: bytes  # the arguments that are the same at every run
+
+
+@dataclass(frozen=True)
+class Program:
+    function: Function
+    launches: tuple[Launch, ...]
+    without_product: tuple[Launch, ...]  # what runs instead where alpha or k is 0
+    workspace_size: int
+    itemsizes: tuple[int, ...]  # of a, b, c, out and each extra, which is what their pointers are multiples of
+    outer: tuple[
+        Axis, ...
+    ] = ()  # the launches repeat along these; strides are in bytes, of out, c, each extra, a and b
+
+    @property
+    def sources(self) -> list[str]:
+        return list(dict.fromkeys(launch.source for launch in self.launches + self.without_product))

@@ -1,0 +1,145 @@
+"""CUTLASS's SIMT GEMMs, instantiated from the tile table by CUTLASS Python."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+
+from gemm.kernels.common import counts
+from gemm.kernels.common.builder import Builder
+from gemm.kernels.common.counts import transfer
+from gemm.kernels.common.schedule import Schedule, row_major, slice_length
+from gemm.kernels.common.source import entry_point
+from gemm.kernels.family import Config, Cost, Family, filling_splits, shared_memory_fault
+from gemm.kernels.gpu import Gpu
+from gemm.kernels.program import Program
+from gemm.kernels.simt import table
+from gemm.kernels.simt.table import Tile
+from gemm.problem.dtypes import ITEMSIZES
+from gemm.problem.problem import Problem, ceil_div
+
+REGISTERS_PER_SM = 65536
+
+
+class Simt(Family[Tile]):
+    name = "simt"
+    tile_type = Tile
+    any_strides = False
+    outruns_cublas = False
+    named_split_k = 1
+
+    def tiles(self) -> Sequence[Tile]:
+        return table.tiles()
+
+    def parse(self, name: str) -> Tile | None:
+        if not (match := re.fullmatch(r"(\d+)x(\d+)x(\d+)_(\d+)x(\d+)x(\d+)(?:_(\d+))?", name)):
+            return None
+        tile = Tile.of(*(int(size) for size in match.groups("2")))
+        if tile not in self.tiles():
+            nearest = ", ".join(map(str, sorted(self.tiles(), key=tile.distance)[:3]))
+            raise ValueError(
+                f"no tile has threadblock {tile.threadblock}, warp {tile.warp} and {tile.stages} stages; "
+                f"the nearest are {nearest}"
+            )
+        return tile
+
+    def tiles_for(self, problem: Problem, gpu: Gpu) -> list[Tile]:
+        p, _ = row_major(problem)
+        rows, cols = 2 * max(p.m, 8), 2 * max(p.n, 32)
+        return [tile for tile in table.built_in() if tile.threadblock[0] < rows and tile.threadblock[1] < cols]
+
+    def tiles_to_tune(self, exhaustive: bool) -> Sequence[Tile]:
+        """The user's own are always among them."""
+        return self.tiles()[0 if exhaustive else len(table.built_in()) :]
+
+    def splits(self, problem: Problem, tile: Tile, arithmetic: str, gpu: Gpu) -> list[int]:
+        slots = gpu.sms * _resident(tile)
+        return filling_splits(_schedule(problem, tile, 1).tiles, (slots // 2, slots, 2 * slots), problem.k, 32)
+
+    def fault(self, problem: Problem, config: Config[Tile], gpu: Gpu) -> str | None:
+        return shared_memory_fault(_shared_bytes(config.tile), gpu)
+
+    def floor(self, problem: Problem, config: Config[Tile], gpu: Gpu) -> float:
+        return counts.floor_of(_schedule(problem, config.tile, config.split_k), 128, gpu)
+
+    def cost(self, problem: Problem, config: Config[Tile], gpu: Gpu) -> Cost:
+        tile, schedule = config.tile, _schedule(problem, config.tile, config.split_k)
+        m, n, _ = tile.threadblock
+        p, depth, cycle = schedule.problem, schedule.slice_length, 1 / gpu.megahertz
+        per_sm = ceil_div(schedule.units, gpu.sms)
+        rounds = ceil_div(per_sm, _resident(tile))
+        along_k = m * p.a.along_rows + n * p.b.along_rows
+        a_bytes, b_bytes = counts.operand_bytes(p)
+        reads, writes = transfer(a_bytes + b_bytes, gpu), transfer(counts.written_bytes(schedule), gpu)
+        scalar_stores, fitted = counts.scalar_stores(schedule), _nearest_built_in(tile)
+        return {
+            "serial": {"simt launch": 2.5, **counts.finishing(schedule, gpu)},
+            "arithmetic": {
+                f"simt {fitted} rate": per_sm * depth * m * n / 96 * cycle,
+                "simt transposing": per_sm * depth * along_k / 32 * cycle,
+                "simt ragged stores": per_sm * m * n / 16 * cycle * scalar_stores,
+                "simt tile": per_sm * m * n / 16 * cycle,
+            },
+            "latency": {
+                f"simt {fitted} latency": rounds * depth * (60 + tile.warp[0] * tile.warp[1] / 32) * cycle,
+                "simt tile latency": rounds * 2000 * cycle,
+            },
+            "L2": {"simt fetches": counts.fetching(schedule, gpu)},
+            "memory": {
+                "simt reads": reads,
+                "simt writes": writes,
+                "simt ragged writes": writes * 3 * scalar_stores,
+                "simt short runs": transfer(a_bytes * p.a.along_rows + b_bytes * p.b.along_rows, gpu) / 4 * (p.k > 8),
+                "simt split sectors": writes * schedule.splits_sectors / 2,
+                "simt ragged reads": reads * p.a.is_ragged(p.m, p.k) / 4,
+            },
+        }
+
+    def program(self, problem: Problem, config: Config[Tile], gpu: Gpu) -> Program:
+        tile, schedule = config.tile, _schedule(problem, config.tile, config.split_k)
+        builder = Builder(problem, schedule.slices, _source(tile, schedule.problem.transposes))
+        swapped = row_major(problem)[1]
+        return builder.program([builder.launch("multiply", schedule, swapped, tile.threads, _shared_bytes(tile))])
+
+
+def _schedule(problem: Problem, tile: Tile, split_k: int) -> Schedule:
+    m, n, k = tile.threadblock
+    return Schedule(row_major(problem)[0], m, n, slice_length(problem.k, split_k, k))
+
+
+@cache
+def _nearest_built_in(tile: Tile) -> Tile:
+    """A tile of the user's has no cost weights, and borrows this one's."""
+    return tile if tile in table.built_in() else min(table.built_in(), key=tile.distance)
+
+
+def _shared_bytes(tile: Tile) -> int:
+    m, n, k = tile.threadblock
+    return ITEMSIZES["float32"] * tile.stages * k * (m + n + 8)  # CUTLASS pads each operand by at most 4
+
+
+def _resident(tile: Tile) -> int:
+    """Blocks an SM holds. A thread with an 8 x 8 share of the sums fits 128 registers if it loads little."""
+    m, n, k = tile.threadblock
+    light = tile.warp[0] * tile.warp[1] <= 2048 and (m + n) * k <= 16 * tile.threads
+    return max(REGISTERS_PER_SM // (tile.threads * (128 if light else 256)), 1)
+
+
+@cache
+def _source(tile: Tile, transposes: str) -> str:
+    import cutlass_library as cl
+    from cutlass_library.gemm_operation import EmitGemmUniversalInstance, GemmOperation
+
+    f32 = cl.DataType.f32
+    math = cl.MathInstruction([1, 1, 1], f32, f32, f32, cl.OpcodeClass.Simt, cl.MathOperation.multiply_add)
+    arch = 50 if tile.stages == 2 else 80  # CUTLASS's tag for the pipeline, not the target
+    description = cl.TileDescription(list(tile.threadblock), tile.stages, [*tile.warps, 1], math, arch, 1024)
+    # The emitter writes the transposed problem, with operands swapped and layouts flipped, so ask for the transpose.
+    flipped = {"N": cl.LayoutType.ColumnMajor, "T": cl.LayoutType.RowMajor}
+    a, b, out = (cl.TensorDescription(f32, flipped[letter], 1) for letter in (*transposes[::-1], "N"))
+    operation = GemmOperation(cl.GemmKind.Universal, arch, description, a, b, out, f32)
+    return (
+        '#include "simt/simt.cuh"\n'
+        f"{EmitGemmUniversalInstance().emit(operation)}"
+        f"using Kernel = gemm::Simt<{operation.procedural_name()}, {_shared_bytes(tile)}>;\n"
+        + entry_point("multiply", "Kernel::multiply", tile.threads, min(_resident(tile), 16))
+    )

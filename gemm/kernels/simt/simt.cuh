@@ -1,0 +1,69 @@
+// Runs the main loop of a CUTLASS SIMT GEMM, as CUTLASS Python emits it, under our schedule and epilogue.
+//
+// Shared memory is CUTLASS's: | stages of a: k x (m + padding) | stages of b: k x (n + padding) |. A thread holds a
+// thirty-second of its warp's sums, and two steps of its operands. Up to 64 sums fit 128 registers; 128 sums need 255.
+#pragma once
+#include "cutlass/gemm/kernel/default_gemm_universal.h"
+#include "common/epilogue.cuh"
+
+namespace gemm {
+
+template <class Operation, int kSharedBytes>
+class Simt {
+  using Mma = typename Operation::Mma;
+  using Shape = typename Mma::Shape;
+  using Warp = typename Mma::Operator;
+  using Lanes = typename Warp::Policy;
+  using Accumulators = typename Warp::IteratorC;
+  static_assert(sizeof(typename Mma::SharedStorage) <= kSharedBytes, "the launch gives too little shared memory");
+
+ public:
+  static void multiply(const Arguments& args) {
+    extern __shared__ __align__(128) char shared[];
+    int thread = threadIdx.x, warp = cutlass::canonical_warp_idx_sync(), lane = thread % 32;
+    Work work = args.work(blockIdx.x, Shape::kM, Shape::kN);
+    await_earlier_kernels();
+
+    auto a = iterator<typename Mma::IteratorA, cutlass::layout::RowMajor>(args.a, args.a_strides, work, work.row,
+                                                                          {args.m - work.row, work.k_count});
+    auto b = iterator<typename Mma::IteratorB, cutlass::layout::ColumnMajor>(args.b, args.b_strides, work, work.col,
+                                                                             {work.k_count, args.n - work.col});
+    typename Mma::FragmentC sums;
+    sums.clear();
+    Mma mma(*reinterpret_cast<typename Mma::SharedStorage*>(shared), thread, warp, lane);
+    mma(ceil_div(work.k_count, Shape::kK), sums, a, b, sums);
+    store(args, sums, warp, lane);
+  }
+
+ private:
+  // Starts at the tile's corner, so that CUTLASS's 32-bit coordinates never span a whole operand.
+  template <class Iterator, class AlongK>
+  static Iterator iterator(const float* data, const Strides& strides, const Work& work, int row,
+                           cutlass::MatrixCoord extent) {
+    using Layout = typename Iterator::Layout;
+    Layout layout(cutlass::platform::is_same<Layout, AlongK>::value ? strides.row : strides.col);
+    data += work.batch.offset(strides.batch) + row * strides.row + work.k_begin * strides.col;
+    return Iterator(typename Iterator::Params(layout), const_cast<float*>(data), extent, threadIdx.x, {0, 0});
+  }
+
+  // The accumulators lie as cutlass::gemm::warp::MmaSimtTileIterator lays them out.
+  static void store(const Arguments& args, const typename Mma::FragmentC& sums, int warp, int lane) {
+    constexpr int kRows = Lanes::LaneMmaShape::kM, kLength = Lanes::LaneMmaShape::kN;
+    constexpr int kAcross = Accumulators::Iterations::kColumn, kRuns = kRows * kAcross;
+    Work work = args.work(blockIdx.x, Shape::kM, Shape::kN);
+    Output<false, typename Operation::EpilogueOutputOp> output(args, work);
+    cutlass::MatrixCoord in_warp = Lanes::get_lane_layout().inverse(lane);
+    int row = work.row + warp % Mma::WarpCount::kM * Warp::Shape::kM + in_warp.row() * kRows;
+    int col = work.col + warp / Mma::WarpCount::kM * Warp::Shape::kN + in_warp.column() * kLength;
+    auto step = [](int i) { return Place{0, i / kAcross, i % kAcross * Accumulators::Delta::kColumn}; };
+#pragma unroll
+    for (int block = 0; block < Accumulators::Iterations::kRow; ++block) {
+      float runs[kRuns][kLength];
+#pragma unroll
+      for (int i = 0; i < kRuns * kLength; ++i) runs[i / kLength][i % kLength] = sums[block * kRuns * kLength + i];
+      output.store_runs({0, row + block * Accumulators::Delta::kRow, col}, step, runs);
+    }
+  }
+};
+
+}  // namespace gemm

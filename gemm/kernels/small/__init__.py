@@ -1,0 +1,1 @@
+"""CUDA-core kernels for products with a short side."""

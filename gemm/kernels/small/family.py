@@ -1,0 +1,164 @@
+"""CUDA-core kernels for products with a short side: tiny matrices in batches, vectors, and small results."""
+
+import re
+from itertools import product
+
+from gemm.kernels.common import counts
+from gemm.kernels.common.builder import Builder
+from gemm.kernels.common.counts import transfer
+from gemm.kernels.common.schedule import Schedule, row_major, slice_length
+from gemm.kernels.common.source import entry_point
+from gemm.kernels.family import Config, Cost, Family, filling_splits, shared_memory_fault
+from gemm.kernels.gpu import Gpu
+from gemm.kernels.program import Program
+from gemm.kernels.small.tile import LONG, SHORT, THREADS, SmallTile, suited_to
+from gemm.problem.dtypes import ITEMSIZES
+from gemm.problem.problem import Operand, Problem, ceil_div, power_of_two_from
+
+STAGES = 3
+SMALL_PRODUCT = 2**27  # flops up to which the family is considered for any shape
+FLOAT_BYTES = ITEMSIZES["float32"]  # shared memory holds operands and sums as float32
+
+
+class Small(Family[SmallTile]):
+    name = "small"
+    tile_type = SmallTile
+
+    def tiles(self) -> list[SmallTile]:
+        """Those that some problem gets. Any other valid one may be named too."""
+        sizes = [2**bits for bits in range(LONG.bit_length())]
+        return sorted({tile for four in product(sizes, repeat=4) for tile in suited_to(*four)})
+
+    def parse(self, name: str) -> SmallTile | None:
+        match = re.fullmatch(r"small_(\d+)x(\d+)x(\d+)x(\d+)", name)
+        tile = SmallTile(*map(int, match.groups())) if match else None
+        return tile if tile and tile.is_valid else None
+
+    def tiles_for(self, problem: Problem, gpu: Gpu) -> list[SmallTile]:
+        p, _ = row_major(problem)
+        if min(p.m, p.n) > SHORT and p.k > 16 and p.flops > SMALL_PRODUCT:
+            return []
+        return suited_to(*(min(power_of_two_from(size), LONG) for size in (p.batch[0], p.m, p.n, p.k)))
+
+    def tiles_to_tune(self, exhaustive: bool) -> list[SmallTile]:
+        """None: there are hundreds, and only those that suit the problem's sizes can win."""
+        return []
+
+    def splits(self, problem: Problem, tile: SmallTile, arithmetic: str, gpu: Gpu) -> list[int]:
+        count = _schedule(problem, tile, 1).tiles
+        return filling_splits(count, (gpu.sms, 3 * gpu.sms, 6 * gpu.sms), problem.k, tile.k)
+
+    def fault(self, problem: Problem, config: Config[SmallTile], gpu: Gpu) -> str | None:
+        return shared_memory_fault(_shared_bytes(_schedule(problem, config.tile, config.split_k), config.tile), gpu)
+
+    def floor(self, problem: Problem, config: Config[SmallTile], gpu: Gpu) -> float:
+        return counts.floor_of(_schedule(problem, config.tile, config.split_k), 128, gpu)
+
+    def cost(self, problem: Problem, config: Config[SmallTile], gpu: Gpu) -> Cost:
+        return _cost(_schedule(problem, config.tile, config.split_k), config.tile, gpu)
+
+    def program(self, problem: Problem, config: Config[SmallTile], gpu: Gpu) -> Program:
+        tile, schedule = config.tile, _schedule(problem, config.tile, config.split_k)
+        builder = Builder(problem, schedule.slices, _source(schedule.problem, tile))
+        swapped = row_major(problem)[1]
+        return builder.program([builder.launch("multiply", schedule, swapped, THREADS, _shared_bytes(schedule, tile))])
+
+
+def _cost(schedule: Schedule, tile: SmallTile, gpu: Gpu) -> Cost:
+    p, steps, cycle = schedule.problem, schedule.slice_length // tile.k, 1 / gpu.megahertz
+    per_sm, shared = ceil_div(schedule.units, gpu.sms), _shared_bytes(schedule, tile) + 1024
+    together = max(min(gpu.shared_bytes // shared, tile.resident), 1)
+    rounds, (rows, cols) = ceil_div(per_sm, together), tile.share
+    copies = {False: 0.0, True: 0.0}  # floats a step, by whether they come one by one
+    scattered = {False: 0.0, True: 0.0}  # bytes that are read in short runs, by whether those are whole cache lines
+    short_lines = 0  # a step: each is a request of its own, though a warp could ask for 32 floats at once
+    for x, size, whole, stored in zip((p.a, p.b), (tile.m, tile.n), (p.m, p.n), counts.operand_bytes(p), strict=True):
+        along_k = _along_k(x, size)
+        copies[x.is_ragged(whole, p.k) or along_k != x.along_rows] += tile.group * size * tile.k
+        run, line = (tile.k, p.k) if x.along_rows else (size, whole)
+        short_lines += tile.group * size * tile.k // run if run < min(32, line) else 0
+        on_lines = (run | (x.row if x.along_rows else x.col)) % 32 == 0
+        scattered[on_lines] += stored * 8 / run if run < line else 0
+    products = steps * tile.sums * tile.k / THREADS
+    instructions = {  # of one thread
+        f"multiply-adds {rows * cols}": products,
+        "shared reads": products * (rows + cols) / (rows * cols),
+        "vector copies": steps * copies[False] / THREADS * 2,
+        "scalar copies": steps * copies[True] / THREADS * 6,
+        "steps": steps * 40,
+        "lane sums": rows * cols * 4 * (tile.lanes > 1),
+        "stores": tile.sums / THREADS * 4,
+        "ragged stores": tile.sums / THREADS * 6 * counts.scalar_stores(schedule),
+        "scattered sums": tile.sums / THREADS * 2 * _along_k(p.b, tile.n),
+        "block": 200,
+        "short lines": steps * short_lines,
+    }
+    reads, scalar_share = transfer(sum(counts.operand_bytes(p)), gpu), copies[True] / sum(copies.values())
+    result = transfer(p.outputs * p.out.itemsize, gpu)
+    first_round = min(together * gpu.sms / max(schedule.units, 1), 1) / steps  # its phases have nothing to hide behind
+    return {
+        "serial": {
+            "small launch": 1.5,
+            "small first reads": reads * first_round / 2,
+            "small last round": min(per_sm, together) * sum(instructions.values()) / steps * cycle / 4,
+            **counts.finishing(schedule, gpu),
+        },
+        "arithmetic": {f"small {name}": per_sm * count * cycle for name, count in instructions.items()},
+        "latency": {
+            "small first read": rounds * 1500 * cycle,
+            "small later reads": rounds * (steps - 1) * 500 * cycle,
+            **{f"small {name} latency": rounds * 2 * count * cycle for name, count in instructions.items()},
+        },
+        "L2": {
+            "small fetches": counts.fetching(schedule, gpu),
+            "small fetches in short runs": 4 * transfer(scattered[False], gpu),
+            "small scalar fetches": counts.fetching(schedule, gpu) * scalar_share * (together * shared > 150_000),
+        },
+        "memory": {
+            "small reads": reads,
+            "small scalar reads": reads * scalar_share / 8,
+            "small short runs": transfer(scattered[False], gpu),
+            "small short runs of whole lines": transfer(scattered[True], gpu) / 4,
+            "small writes": transfer(counts.written_bytes(schedule), gpu),
+            "small split sectors": result * schedule.splits_sectors * 32 / min(tile.n, p.n or 1),
+            "small short writes": result * 8 / tile.n * (tile.n < p.n),
+        },
+    }
+
+
+def _source(problem: Problem, tile: SmallTile) -> str:
+    orders = (str(_along_k(*operand)).lower() for operand in ((problem.a, tile.m), (problem.b, tile.n)))
+    parameters = (
+        tile.group,
+        tile.m,
+        tile.n,
+        tile.k,
+        *tile.share,
+        *orders,
+        THREADS,
+        STAGES,
+        _stage_bytes(problem, tile),
+    )
+    source = f'#include "small/small.cuh"\nusing Kernel = gemm::Small<{", ".join(map(str, parameters))}>;\n'
+    return source + entry_point("multiply", "Kernel::multiply", THREADS, tile.resident)
+
+
+def _schedule(problem: Problem, tile: SmallTile, split_k: int) -> Schedule:
+    return Schedule(row_major(problem)[0], tile.m, tile.n, slice_length(problem.k, split_k, tile.k), tile.group)
+
+
+def _along_k(operand: Operand, rows: int) -> bool:
+    return operand.along_rows or rows < 4
+
+
+def _stage_bytes(problem: Problem, tile: SmallTile) -> int:
+    def floats(operand: Operand, rows: int) -> int:
+        lines, width = (rows, tile.k) if _along_k(operand, rows) else (tile.k, rows)
+        return lines * (width | 4) | 4
+
+    return FLOAT_BYTES * tile.group * (floats(problem.a, tile.m) + floats(problem.b, tile.n))
+
+
+def _shared_bytes(schedule: Schedule, tile: SmallTile) -> int:
+    stages = min(STAGES, schedule.slice_length // tile.k)
+    return max(stages * _stage_bytes(schedule.problem, tile), FLOAT_BYTES * tile.lanes * tile.sums)

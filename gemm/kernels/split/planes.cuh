@@ -1,0 +1,90 @@
+// The pieces of `b` in global memory: [matrix][panel][step of k][plane][chunk of 8 k][row of the panel][8].
+// One step of one panel is contiguous, and lies as the tensor cores read it, so one bulk copy brings it to them.
+#pragma once
+#include "split/guard.cuh"
+
+namespace gemm {
+
+enum class Arithmetic { bf16x6, f16x3, guarded };
+
+template <Arithmetic kArithmetic, int kPanel, bool kAlongK>
+struct Planes {
+  static constexpr int kDepth = kPresplitDepth;  // k is padded to a multiple of this
+  static constexpr bool kMayBeF16 = kArithmetic != Arithmetic::bf16x6;
+  using Tile = RawTile<kPanel, kAlongK>;
+
+  static bool are_f16(const Arguments& args) {
+    if (kArithmetic != Arithmetic::guarded) return kMayBeF16;
+    return __any_sync(~0u, args.k >= kGuardSample && args.region<Evidence>(kEvidenceRegion)->allows_f16());
+  }
+
+  template <class Body>
+  static void with_format(bool f16, Body body) {
+    if constexpr (kMayBeF16)
+      if (f16) body(F16x3());
+    if constexpr (kArithmetic != Arithmetic::f16x3)
+      if (!f16) body(Bf16x6());
+  }
+
+  static int bytes_per_k(bool f16) { return kPanel * 2 * (f16 ? F16x3::kPlanes : Bf16x6::kPlanes); }
+  static i64 panel_bytes(const Arguments& args, bool f16) {
+    return i64(ceil_div(args.k, kDepth)) * (kDepth * bytes_per_k(f16));
+  }
+
+  static const char* origin(const Arguments& args, bool f16) {
+    return are_packed(args, f16) ? args.packed_region<char>(kPlanesRegion) : args.region<char>(kPlanesRegion);
+  }
+
+  // From the origin to the panel at the work's column and first k.
+  static i64 offset(const Arguments& args, const Work& work, bool f16) {
+    i64 panel = i64(work.batch.offset(args.b_slots)) * ceil_div(args.n, kPanel) + work.col / kPanel;
+    return panel * panel_bytes(args, f16) + i64(work.k_begin) * bytes_per_k(f16);
+  }
+
+  // Splits `b` into the workspace, one panel kDepth deep at a time.
+  static void presplit(const Arguments& args) {
+    __shared__ __align__(128) float tiles[kDepth / kRawDepth][Tile::kFloats];
+    int steps = ceil_div(args.k, kDepth), panels = ceil_div(args.n, kPanel);
+    await_earlier_kernels();
+    bool f16 = are_f16(args);
+    if (are_packed(args, f16)) return;
+    if (kMayBeF16 && blockIdx.x == 0 && threadIdx.x == 0) args.region<Evidence>(kEvidenceRegion)->planes_are_f16 = f16;
+    // Backwards along the operand's lines: what the survey read last may still be in L2.
+    for (int index = RowNumbers{args}.matrices(args.b_slots) * panels * steps - 1 - blockIdx.x; index >= 0;
+         index -= gridDim.x) {
+      Work work{args.matrix(index / (steps * panels), args.b_slots)};
+      work.col = (kAlongK ? index / steps : index) % panels * kPanel;
+      work.k_begin = (kAlongK ? index : index / panels) % steps * kDepth;
+      auto b = Tile::reader(args.b, args.b_strides, work.batch, work.col, work.k_begin, args.n);
+#pragma unroll 1
+      for (int k = 0; k < kDepth; k += kRawDepth)
+        Tile::fill(b, tiles[k / kRawDepth], k, args.k - work.k_begin - k, threadIdx.x);
+      commit_copies();
+      const float* unscales = RowNumbers{args}.unscales_b(work.batch);
+      float scales[Tile::kSplitPasses];
+#pragma unroll
+      for (int pass = 0; pass < Tile::kSplitPasses; ++pass)
+        scales[pass] = reciprocal_of_power(
+            f16 ? unscales[min(work.col + Tile::split_row(threadIdx.x, pass), args.n - 1)] : kBf16Unscale);
+      uint4* planes = reinterpret_cast<uint4*>(args.region<char>(kPlanesRegion) + offset(args, work, f16));
+      await_copies();
+      with_format(f16, [&](auto format) {
+        using Format = decltype(format);
+#pragma unroll
+        for (int k = 0; k < kDepth; k += kRawDepth) {
+          int chunk = k / Format::kDepth * Format::kBytesPerRow / 16 + k % Format::kDepth / 8;
+          Tile::template split<Format>(tiles[k / kRawDepth], planes + chunk * kPanel, threadIdx.x,
+                                       [&](int pass) { return scales[pass]; });
+        }
+      });
+      __syncthreads();
+    }
+  }
+
+ private:
+  static bool are_packed(const Arguments& args, bool f16) {
+    return args.b_is_packed() && args.packed_region<Evidence>(kEvidenceRegion)->planes_are_f16 == f16;
+  }
+};
+
+}  // namespace gemm

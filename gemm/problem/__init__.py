@@ -1,0 +1,1 @@
+"""From array layouts to sizes and strides. Nothing here touches a GPU."""
