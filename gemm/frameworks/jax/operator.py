@@ -10,7 +10,7 @@ from gemm.frameworks.jax import primitive
 from gemm.frameworks.jax.arrays import JAX, is_distributed
 from gemm.frameworks.jax.custom_call import layout_of, signature_of
 from gemm.frameworks.jax.product import Options, Product
-from gemm.frameworks.jax.sharding import with_explicit_axes
+from gemm.frameworks.jax.sharding import by_types
 from gemm.runtime.framework import Array
 
 
@@ -51,5 +51,4 @@ def _labelled(options: Options, *operands: Array) -> Array:
         repeats = [axis for axis, label in enumerate(own) if label != depth and x.shape[axis] != shape[label]]
         labels.append(tuple(label for axis, label in enumerate(own) if axis not in repeats))
         squeezed.append(x.squeeze(repeats))
-    product = Product(tuple(labels), result, options)
-    return with_explicit_axes(partial(primitive.bind, product=product), product, squeezed)
+    return by_types(primitive.bind, Product(tuple(labels), result, options), squeezed)

@@ -14,7 +14,7 @@ from jax.sharding import PartitionSpec
 from gemm.dispatch.request import Request
 from gemm.frameworks.jax.custom_call import layout_of, on_one_device, signature_of
 from gemm.frameworks.jax.product import Options, Product
-from gemm.frameworks.jax.sharding import partitioned, spread
+from gemm.frameworks.jax.sharding import by_partitioner, spread
 from gemm.problem.dtypes import numpy_dtype
 from gemm.runtime.framework import Array
 
@@ -89,7 +89,7 @@ def _batched(operands: Sequence[Array], axes: Sequence[int | None], *, product: 
 
 
 def _lowered(*operands: Array, product: Product) -> Array:
-    return partitioned(partial(_unsharded.bind, product=product), product, operands)
+    return by_partitioner(_unsharded.bind, product, operands)
 
 
 _primitive.def_impl(jax.jit(bind, static_argnames="product"))
