@@ -1,6 +1,7 @@
 """What tests in several folders share."""
 
 import os
+import re
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -65,7 +66,9 @@ def error_over_bound(result, a, b, c=None, alpha=1.0, beta=0.0):
 def python(code, *arguments, check=True, cwd=None, simulated=not REAL_GPU, **environment):
     """Runs code in a new process, which has the GPUs that this one has."""
     if simulated:
-        frameworks = [name for name in ("torch", "jax", "cupy") if name in code]
+        frameworks = [name for name in ("jax", "cupy") if name in code]
+        # PyTorch is simulated from where the code first imports it, as the order of imports can matter.
+        code = re.sub(r"(?m)(import (\w+, )*torch(, \w+)*)", r"\1; simulator.install(['torch'])", code, count=1)
         code = f"import simulator; simulator.install({frameworks})\n{code}"
     environment["PYTHONPATH"] = os.pathsep.join(sys.path)
     command = [sys.executable, "-c", code, *map(str, arguments)]

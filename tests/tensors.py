@@ -12,10 +12,12 @@ from gemm.runtime import executable
 from gemm.runtime.device import checked, get_device
 
 torch = optional("torch")
+bench = optional("gemm.tuning.bench")
 if not REAL_GPU:
     from simulator import pytorch as simulated
 
 DEVICE = "cuda" if REAL_GPU else "cpu"
+bench.DEVICE = DEVICE
 STALL_CYCLES = 400_000_000
 
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any
 
+from gemm.api.entry import entry as entry_point
 from gemm.api.plan import Plan, plan, plan_for
 from gemm.dispatch import choice, tuned
 from gemm.dispatch.request import Request
 from gemm.dispatch.shape import Shape
-from gemm.frameworks.untraced import untraced
 from gemm.kernels.gpu import Gpu
 from gemm.runtime.device import Device, get_device
 from gemm.tuning.rig import Rig
@@ -23,7 +23,7 @@ SHARE_OF_ENTRIES, SHARE_OF_TIME = 0.01, 0.05
 Peer = Callable[[Rig], float]  # microseconds of another library on the rig's problem
 
 
-@untraced
+@entry_point
 def tune(
     m: int,
     n: int,

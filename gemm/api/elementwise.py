@@ -4,10 +4,11 @@ from collections.abc import Callable
 from functools import update_wrapper
 from typing import Any
 
+from gemm.api.entry import entry
+from gemm.base.untraced import untraced
 from gemm.calls.call import Call
 from gemm.calls.execution import execute
 from gemm.frameworks.registry import framework_of
-from gemm.frameworks.untraced import catch_up, untraced
 from gemm.fusion.traced import Traced
 from gemm.fusion.tracing import Value, scalar_type
 from gemm.runtime.coefficients import ONE
@@ -16,12 +17,10 @@ from gemm.runtime.replay import Replay, remember
 
 
 class Elementwise(Traced):
-    @untraced
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function.python if isinstance(function, Traced) else function)
         update_wrapper(self, self.python, updated=())
         self._replays: dict[Any, tuple[Replay, ...]] = {}
-        catch_up()
 
     @untraced
     def __call__(self, *arguments: Any, out: Array = None, stream: Any = None) -> Array:
@@ -30,6 +29,10 @@ class Elementwise(Traced):
         for replay in self._replays.get(key, ()):
             if (result := replay.run(None, None, None, out, arguments, None, ONE, None, stream)) is not None:
                 return result
+        return self._checked(key, arguments, out, stream)
+
+    @entry
+    def _checked(self, key: Any, arguments: tuple[Any, ...], out: Array, stream: Any) -> Array:
         if any(isinstance(x, Value) for x in arguments):  # one traced function calls another
             return self.python(*arguments)
         if all(map(scalar_type, arguments)):
@@ -41,6 +44,7 @@ class Elementwise(Traced):
         return result
 
 
+@entry
 def elementwise(function: Callable[..., Any]) -> Elementwise:
     """Marks a function of single elements. It is traced on first use, so it reads global constants once."""
     return Elementwise(function)

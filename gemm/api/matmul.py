@@ -3,20 +3,20 @@
 from sys import modules
 from typing import Any
 
+from gemm.api.entry import entry
 from gemm.base import memo
+from gemm.base.untraced import untraced
 from gemm.calls.call import Call
 from gemm.calls.execution import execute
 from gemm.calls.packed import Packed
 from gemm.dispatch.request import Request
 from gemm.frameworks.registry import framework_of, operator_for
-from gemm.frameworks.untraced import untraced
 from gemm.kernels.simt.table import Tile
 from gemm.runtime.coefficients import ONE
 from gemm.runtime.framework import Array
-from gemm.runtime.replay import NO_EXTRAS, Replay, remember
+from gemm.runtime.replay import NO_EXTRAS, remember
 
 _replays = memo.shared()
-untraced(Replay.run)
 
 
 def matmul(
@@ -63,7 +63,7 @@ def matmul(
     return _checked(key, named, epilogue, epilogue_args, alpha, beta, (precision, tile, split_k), stream)
 
 
-@untraced
+@entry
 def _checked(
     key: Any, named: dict[str, Array], epilogue: Any, extras: Any, alpha: Any, beta: Any, request: Any, stream: Any
 ) -> Array:

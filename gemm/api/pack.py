@@ -5,13 +5,13 @@ from typing import Any
 
 from cuda.bindings import driver
 
+from gemm.api.entry import entry
 from gemm.calls.call import Call
 from gemm.calls.host import host_view
 from gemm.calls.packed import Packed
 from gemm.calls.site import borrowed
 from gemm.frameworks.device_array import DeviceArray
 from gemm.frameworks.registry import framework_of
-from gemm.frameworks.untraced import untraced
 from gemm.kernels.families import FAMILIES
 from gemm.kernels.program import WORKSPACE_ALIGNMENT
 from gemm.problem.layout import Layout
@@ -26,7 +26,7 @@ from gemm.runtime.view import View
 LEAST_PADDED = 64  # a shorter line of the copy is not worth padding to whole vectors
 
 
-@untraced
+@entry
 def pack(b: Array, *, stream: Any = None) -> Packed:
     """Copies the k x n matrix `b` to keep, with its statistics and its split. Later changes to `b` are not seen."""
     call = Call(framework_of, {"b": b}, stream=stream)

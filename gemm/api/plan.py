@@ -5,8 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gemm.api.entry import entry
 from gemm.api.export import export
 from gemm.base import memo
+from gemm.base.untraced import untraced
 from gemm.calls.call import Call, checked_epilogue
 from gemm.calls.execution import replay_of
 from gemm.calls.host import host_view
@@ -17,7 +19,6 @@ from gemm.dispatch.gpus import typical_gpu
 from gemm.dispatch.request import Request
 from gemm.errors import integer
 from gemm.frameworks.registry import framework_of
-from gemm.frameworks.untraced import catch_up, untraced
 from gemm.fusion.traced import Traced
 from gemm.kernels.gpu import Gpu
 from gemm.kernels.program import WORKSPACE_ALIGNMENT, Program
@@ -57,7 +58,6 @@ class Plan:
         self._replays: tuple[Replay, ...] = ()
         for program in programs if device else ():
             Executable(program, self._loaded_on())
-        catch_up()
 
     @property
     def workspace_size(self) -> int:
@@ -96,7 +96,12 @@ class Plan:
             if replay.run(a, b, c, out, epilogue_args, workspace, alpha, beta, stream) is not None:
                 return out
         named = {"a": a, "b": b, "c": c, "out": out, "workspace": workspace}
-        call = Call(_pointers_or_framework_of, *self._with_views(named, epilogue_args), alpha, beta, stream=stream)
+        self._run_checked(named, epilogue_args, alpha, beta, stream)
+        return out
+
+    @entry
+    def _run_checked(self, named: dict[str, Array], extras: Any, alpha: Any, beta: Any, stream: Any) -> None:
+        call = Call(_pointers_or_framework_of, *self._with_views(named, extras), alpha, beta, stream=stream)
         call.refuse_transformed("a plan")
         for name, x in call.arrays.items():
             if (framework := call.frameworks[name]).is_on_host(x):
@@ -106,10 +111,9 @@ class Plan:
             if overlapped := binding.overlap(*values[:5]):
                 raise ValueError(f"out overlaps {overlapped}: use gemm.matmul, which goes through a temporary")
             binding.executable.run(*values)
-        call.frameworks["out"].written((out,))
+        call.frameworks["out"].written((named["out"],))
         if new := replay_of(call, binding, site):
             self._replays = memo.with_variant(self._replays, new)
-        return out
 
     def export(self, folder: str | os.PathLike[str], name: str = "my_gemm") -> tuple[Path, Path]:
         """Writes `name`.h and `name`.c, which need only the CUDA driver, and returns their paths."""
@@ -197,7 +201,7 @@ def _check_workspace(view: View, needed: int) -> None:
         raise ValueError(f"workspace must start at a multiple of {WORKSPACE_ALIGNMENT} bytes, not at {view.pointer:#x}")
 
 
-@untraced
+@entry
 def plan(
     m: int,
     n: int,

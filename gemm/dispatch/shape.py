@@ -32,6 +32,7 @@ class Shape:
             width, ragged = cols if along_rows[-1] else rows, x.is_ragged(rows, cols)
             vector = VECTOR_BYTES // x.itemsize
             dense = min(rows, cols) == 1 or ragged == bool(width % vector)
+            dense |= x is p.out and not along_rows[-1]  # which no shape can say
             pitches.append(None if dense else width + 1 if ragged else round_up(width, vector))
         transposes = "TN"[along_rows[0]] + "NT"[along_rows[1]]
         shared = "".join(name for name, x in (("a", p.a), ("b", p.b)) if p.count > 1 and not any(x.batch))

@@ -1,5 +1,6 @@
 """The array that the library hands back where it knows no other type."""
 
+import ctypes
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,7 +14,8 @@ from gemm.runtime.device import Device, get_device
 from gemm.runtime.memory import Memory, download, upload
 from gemm.runtime.view import View
 
-DLPACK_CUDA = 2
+DLPACK_CUDA, DLPACK_BFLOAT = 2, 4
+_TYPE_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}  # in dlpack.h's structure, by the capsule's name
 
 
 class DeviceArray:
@@ -55,12 +57,14 @@ class DeviceArray:
     def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
         from cuda.core.utils import StridedMemoryView
 
-        words = SimpleNamespace(__cuda_array_interface__=self._interface(f"<u{self.view.layout.itemsize}"), owner=self)
+        typestr = "<u2" if self.dtype == "bfloat16" else numpy_dtype(self.dtype).str
+        words = SimpleNamespace(__cuda_array_interface__=self._interface(typestr), owner=self)
         with get_device(self.device):
             if stream != -1 and self.view.stream is not None:
                 streams.order(self.view.stream, stream or streams.LEGACY)
-            exported = StridedMemoryView.from_cuda_array_interface(words, -1).view(dtype=numpy_dtype(self.dtype))
-            return exported.__dlpack__(**options)
+            exported = StridedMemoryView.from_cuda_array_interface(words, -1)
+            capsule = exported.__dlpack__(**options)
+        return _as_bfloat16(capsule) if self.dtype == "bfloat16" else capsule
 
     def _interface(self, typestr: str) -> dict[str, Any]:
         view = self.view
@@ -75,3 +79,13 @@ class DeviceArray:
 
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device={self.device})"
+
+
+def _as_bfloat16(capsule: Any) -> Any:
+    """cuda.core exports only NumPy's own dtypes."""
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    name = prototype(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    tensor = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
+    ctypes.c_uint8.from_address(tensor + _TYPE_CODE_OFFSETS[name]).value = DLPACK_BFLOAT
+    return capsule

@@ -6,7 +6,6 @@ from gemm.calls.call import Call
 from gemm.calls.packed import Packed
 from gemm.frameworks.dlpack import DLPACK
 from gemm.frameworks.numpy import NUMPY
-from gemm.frameworks.untraced import catch_up
 from gemm.runtime.framework import Array, Framework
 
 _by_type: dict[type, Framework] = {}
@@ -43,7 +42,6 @@ def _for_type(cls: type) -> Framework:
     if "torch" in packages:
         from gemm.frameworks.torch.arrays import TORCH
 
-        catch_up()
         return TORCH
     if "cupy" in packages:
         from gemm.frameworks.cupy import CUPY

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import TypeVar
 
 from gemm.base import memo
+from gemm.base.untraced import untraced
 from gemm.kernels.program import WORKSPACE_ALIGNMENT
 from gemm.runtime.binding import Allocating, Binding
 from gemm.runtime.coefficients import ONE, coefficients
@@ -39,6 +40,7 @@ class Replay:
         self._launch = binding.straight_run  # None where only the binding knows the way
         self._scratch_size = binding.program.workspace_size if self._allocating and self._launch else 0
 
+    @untraced
     def run(
         self,
         a: Array,

@@ -121,8 +121,8 @@ def test_a_call_while_another_context_or_none_is_current():
 
 def test_the_very_first_call_may_be_captured(tmp_path):
     code = """
-import gemm
-from tensors import captured, full, torch
+import gemm, torch
+from tensors import captured, full
 a, b = full((64, 64)), full((64, 64))
 with captured() as graph:
     out = gemm.matmul(a, b)

@@ -282,16 +282,16 @@ def test_compile_refuses_what_an_eager_call_does(options):
         torch.compile(call, backend="aot_eager")(a)
 
 
-@pytest.mark.parametrize("early", ["import torch", ""], ids=["torch first", "function first"])
-def test_compile_traces_no_frame_of_the_librarys(early):
+FUNCTION = "import gemm; relu = gemm.elementwise(lambda x: gemm.ops.relu(x - 2))"
+
+
+@pytest.mark.parametrize("imports", [f"import torch; {FUNCTION}", f"{FUNCTION}; import torch"], ids=["after", "before"])
+def test_compile_does_not_trace_into_the_library(imports):
     code = f"""
-{early}
-import gemm
-relu = gemm.elementwise(lambda x: gemm.ops.relu(x - 2))
-import torch
+{imports}
 from torch._dynamo import convert_frame
-frames, compile_frame = [], convert_frame._compile
-convert_frame._compile = lambda code, *a, **k: frames.append(code.co_filename) or compile_frame(code, *a, **k)
+frames, real = set(), convert_frame._compile
+convert_frame._compile = lambda code, *a, **k: frames.add((code.co_filename, code.co_name)) or real(code, *a, **k)
 x = torch.ones(512, 512, device="{DEVICE}")
 
 def loop(x, w):
@@ -301,10 +301,13 @@ def loop(x, w):
             break
     return relu(x) + gemm.matmul(x, gemm.pack(w), epilogue=relu)
 
+results = [torch.compile(lambda x: relu(x), backend="eager")(6 * x)]
 with gemm.torch.enabled():
-    results = torch.compile(loop, backend="eager")(4 * x, x / 512), loop(4 * x, x / 512)
-print([result.unique().item() for result in results], [name for name in frames if name != "<string>"])
+    results += torch.compile(loop, backend="eager")(4 * x, x / 512), loop(4 * x, x / 512)
+print([[result.unique().item() for result in results], [frame for frame in frames if frame[0] != "<string>"]])
 """
-    results, frames = python(code).stdout.split("] ")
-    assert results == "[4.0, 4.0"
-    assert all(name.endswith("api/matmul.py") for name in ast.literal_eval(frames))  # which becomes the operator
+    results, frames = ast.literal_eval(python(code).stdout)
+    assert results == [4.0] * 3
+    # matmul becomes the operator. A function that is older than PyTorch's import is entered once, and no further.
+    entries = ("matmul.py", *("elementwise.py", "entry.py") * (not imports.startswith("import torch")))
+    assert [frame for frame in frames if not frame[0].endswith(entries)] == []

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from support import normal
 
@@ -86,6 +86,7 @@ small = st.sampled_from([1, 2, 3, 4, 5, 32, 33, 36])
     st.sampled_from(["", "a", "b"]),
     st.sampled_from([None, 36, 37]),
 )
+@example(4, 1, 1, 2, "NN", "a", 36)
 def test_a_key_is_its_own_key(m, n, k, batch, layout, shared, pitch):
     key = Shape(m, n, k, batch, layout, lda=pitch, ldb=pitch, ldc=pitch, shared=shared).key
     assert key.key == key

@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
@@ -22,6 +23,7 @@ PREPARED = 0x5EED  # what a preparing kernel leaves in its region, for the next 
 _graphs = {}  # of each generated function, by its C++
 
 
+@cache
 def install():
     def lower(graph, dtypes, scalars, fused, lower=lowering.lower):
         function = lower(graph, dtypes, scalars, fused)

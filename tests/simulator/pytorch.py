@@ -65,12 +65,11 @@ def install(driver):
     private.on_device = lambda device: setting("device", device)
 
     from gemm.frameworks.torch import arrays, switch
-    from gemm.tuning import bench
 
     arrays.Tensors.is_on_host = lambda self, x: x.is_cpu and device_of(x) == HOST
     arrays.Tensors.device_of = lambda self, x: device_of(x) if x.is_cpu and device_of(x) != HOST else None
     arrays.Tensors.using = staticmethod(using)
-    switch.BACKEND, switch.device_count, bench.DEVICE = "CPU", lambda: 2, "cpu"
+    switch.BACKEND, switch.device_count = "CPU", lambda: 2
 
 
 def dirty(size):

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from gemm.base import memo
+from gemm.base.untraced import untraced
 from gemm.calls.call import Call, checked_epilogue
 from gemm.calls.execution import execute
 from gemm.dispatch.request import Request
 from gemm.frameworks.torch import private
 from gemm.frameworks.torch.arrays import BELOW_AUTOGRAD, TORCH, needs_gradient
-from gemm.frameworks.torch.private import skip_frames
 from gemm.problem.layout import Layout
 from gemm.problem.signature import result_shape
 from gemm.runtime.coefficients import coefficients
@@ -95,7 +95,7 @@ def _product(a: Tensor, b: Tensor, c: Tensor | None, *options: Any) -> Tensor:
     return _Product.apply(None, a, b, c, *options) if any(map(needs_gradient, tensors)) else _compute(a, b, c, *options)
 
 
-@skip_frames
+@untraced
 def _compute(a: Tensor, b: Tensor, c: Tensor | None, alpha: float, beta: float, *request: Any) -> Tensor:
     key = (a.shape, b.shape, request)
     for replay in _replays.get(key, ()):
@@ -122,7 +122,7 @@ def _mapped(info: Any, axes: tuple[int | None, ...], a: Tensor, b: Tensor, c: An
     return operator(*map(leading, (a, b, c), axes), *options), 0
 
 
-@skip_frames
+@untraced
 def _differentiated(keys: Any, *arguments: Any) -> Any:
     """The Autograd kernel. A function of one level serves eager autograd and each level of torch.func alike."""
     with private.allow_single_level():
@@ -133,7 +133,7 @@ class _Product(private.SingleLevelFunction):  # type: ignore[misc]
     """Its arguments are the operator's, after the dispatcher's keys, or None where the dispatcher was passed by."""
 
     @staticmethod
-    @skip_frames
+    @untraced
     def forward(ctx: Any, keys: Any, a: Tensor, b: Tensor, c: Tensor | None, *options: Any) -> Any:
         ctx.alpha, ctx.beta, ctx.precision = options[:3]
         ctx.c_shape = None if c is None else c.shape

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import _C, Tensor
@@ -10,9 +10,9 @@ from torch._functorch.utils import enable_single_level_autograd_function as allo
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction as SingleLevelFunction
 
-__all__ = ["SingleLevelFunction", "allow_single_level"]
+from gemm.base import untraced
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+__all__ = ["SingleLevelFunction", "allow_single_level"]
 
 _guards: Any = _C._dynamo.guards
 _frames, _functorch = _C._dynamo.eval_frame, _C._functorch
@@ -81,8 +81,11 @@ def below_autograd(keys: Any) -> Iterator[Any]:
         yield keys & _C._after_autograd_keyset
 
 
-def skip_frames(function: Function) -> Function:
+def skip_frames(function: Callable[..., Any]) -> None:
     """Dynamo compiles neither the function's frames nor any under them."""
-    skip = _frames._FrameAction.SKIP
-    _frames.set_code_exec_strategy(function.__code__, _frames._FrameExecStrategy(skip, skip))
-    return function
+    _frames.set_code_exec_strategy(function.__code__, _SKIP)
+
+
+_SKIP = _frames._FrameExecStrategy(_frames._FrameAction.SKIP, _frames._FrameAction.SKIP)
+_frames.set_code_exec_strategy(skip_frames.__code__, _SKIP)  # a module may be imported while Dynamo watches
+untraced.mark_with(skip_frames)

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from gemm.base import memo
+from gemm.base.untraced import untraced
 from gemm.calls.call import Call
 from gemm.calls.execution import execute
 from gemm.frameworks.torch.arrays import BELOW_AUTOGRAD
-from gemm.frameworks.torch.private import float32_precision, skip_frames
+from gemm.frameworks.torch.private import float32_precision
 from gemm.kernels.families import family_of
 from gemm.runtime.binding import Allocating, bind
 from gemm.runtime.coefficients import FLOAT32_MAX, ONE, ROUNDS_TO_ZERO
@@ -30,7 +31,7 @@ def kernel(overload: str, original: Callable[..., Tensor], keys: object) -> Call
     """`original(keys, ...)` is PyTorch's own."""
     (replays, declined), rank, float32 = OVERLOADS[overload], _RANKS[overload.removesuffix(".out")], torch.float32
 
-    @skip_frames
+    @untraced
     def routed(*tensors: Tensor, **options: Any) -> Any:
         a, b, c = tensors[-2], tensors[-1], tensors[0] if len(tensors) == 3 else None
         out, alpha, beta, usual = None, ONE, None, reasons and a.dtype is float32
