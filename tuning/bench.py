@@ -1,5 +1,6 @@
 """gemm.matmul beside cuBLAS, both called through PyTorch on the same tensors."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -24,6 +25,7 @@ from gemm.tuning.workloads import Case
 DEVICE = "cuda"
 SIDE, DEPTHS = 512, tuple(4**i for i in range(3, 11))  # m and n, and each k, in the accuracy mode
 TRITON_FLOPS = 2**34  # from which Triton is a peer; its tiles are for large products
+NEAR_OVERFLOW = 3.402e38  # from here, rounding decides between a number and Inf
 SUSTAINED_SECONDS = 2.0
 REST_PER_FLOP = 2e-13  # seconds of idling before a timing, so that neither side inherits the other's power throttling
 
@@ -60,7 +62,19 @@ def normal(*shape: int) -> torch.Tensor:
 
 
 def error_of(result: torch.Tensor, exact: torch.Tensor) -> float:
-    return float((result - exact).norm() / exact.norm())
+    """Over the elements that float32 can hold. It is infinite unless the others are the right Inf or NaN."""
+    rounded = exact.float()
+    finite = rounded.isfinite()
+    same = (result == rounded) | (result.isnan() & rounded.isnan())
+    if not (finite | same | (result.abs() >= NEAR_OVERFLOW) & exact.isfinite()).all():
+        return math.inf
+    finite &= ~(result.isinf() & (exact.abs() >= NEAR_OVERFLOW))
+    return float((result - exact).where(finite, 0).norm() / exact.where(finite, 0).norm().clamp(min=1e-300))
+
+
+def drift_of(result: torch.Tensor, exact: torch.Tensor) -> float:
+    """The slope of the error on the exact result, in units of 2^-24."""
+    return float(((result - exact) * exact).sum() / exact.square().sum()) * 2**24
 
 
 def compare(
@@ -113,7 +127,7 @@ def summary(rows: Sequence[Row]) -> dict[str, Row]:
 
 
 def accuracy(data: Sequence[str], precision: str) -> Iterator[Row]:
-    """Frobenius error against float64 as k grows, beside cuBLAS with and without TF32."""
+    """Frobenius error and drift against float64 as k grows, beside cuBLAS with and without TF32."""
     torch.manual_seed(0)
     for name in data:
         for k in DEPTHS:
@@ -122,10 +136,12 @@ def accuracy(data: Sequence[str], precision: str) -> Iterator[Row]:
                 DATA[name][1](torch.empty(k, SIDE, device=DEVICE)),
             )
             exact = a.double() @ b.double()
-            row: Row = {"data": name, "k": k, "gemm": error_of(matmul(a, b, precision=precision), exact)}
+            results = {"gemm": matmul(a, b, precision=precision)}
             for peer, allowed in (("cublas", False), ("tf32", True)):
                 with tf32(allowed):
-                    row[peer] = error_of(a @ b, exact)
+                    results[peer] = a @ b
+            row: Row = {"data": name, "k": k} | {side: error_of(x, exact) for side, x in results.items()}
+            row |= {f"{side}_drift": drift_of(results[side], exact) for side in ("gemm", "cublas")}
             yield row
 
 

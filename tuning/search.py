@@ -15,7 +15,6 @@ from gemm.tuning.rig import Rig
 
 PRUNED_COUNT, PRUNED_PER_TILE, PRUNED_SLACK = 16, 3, 1.6
 FURTHER_SPLITS = (2, 3, 4, 8)
-MAX_WORKSPACE = 2 << 30  # unless the default needs more
 HOPELESS, ROUGH = 2.0, 300.0  # a first run over twice the best, by more microseconds than its noise, ends a config
 CLOSE, FINALISTS, FINAL_ROUNDS, LEAST_GAIN = 1.05, 4, 3, 0.01
 
@@ -50,9 +49,11 @@ def configs_for(shape: Shape, gpu: Gpu, exhaustive: bool, request: Request | Non
     for tile in dict.fromkeys(further) if request.tile is None else [request.tile]:
         for split_k in [request.split_k] if request.split_k else [None, *splits]:
             found += choice.valid_configs(problem, gpu, request._replace(tile=tile, split_k=split_k))
-    default, *rest = dict.fromkeys(found)
-    limit = max(MAX_WORKSPACE, choice.program(problem, default, gpu).workspace_size)
-    rest = [config for config in rest if choice.program(problem, config, gpu).workspace_size <= limit]
+    default, *rest = [
+        config
+        for config in dict.fromkeys(found)
+        if choice.program(problem, config, gpu).workspace_size <= choice.MAX_WORKSPACE
+    ] or found[:1]
     return [default, *sorted(rest, key=lambda config: choice.predict(problem, config, gpu))]
 
 

@@ -52,7 +52,9 @@ def matmul(
 
     values, packed = (b.values, b.offset) if type(b) is Packed else (b, 0)
     try:
-        key = (a.shape, b.shape, out is None, precision, tile, split_k, type(split_k), epilogue, packed)
+        key: Any = (a.shape, b.shape, out is None, precision)
+        if tile is not None or split_k is not None or epilogue is not None or packed:
+            key += (tile, split_k, type(split_k), epilogue, packed)
         replays = _replays.get(key, ())
     except (AttributeError, TypeError, RuntimeError):  # the checked path says what is wrong, if anything is
         key, replays = None, ()

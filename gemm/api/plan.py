@@ -45,13 +45,12 @@ class Plan:
     ) -> None:
         self.storage, self._gpu, self._device, self._epilogue = storage, gpu, device, epilogue
         problem, unfolded = storage.problem, problem_of(storage.signature).folded(vectors_only=True)
-        self.config, self.reason, _ = choice.choose(problem, gpu, request)
-        self.program = choice.program(problem, self.config, gpu)
+        self.config, self.reason, _, self.program = choice.choose(problem, gpu, request)
         # A batch that shares one operand runs as one tall matrix, unless a run brings a c that does not fold with it.
         self._configs, programs = {(problem.m, problem.n): self.config}, [self.program]
         if unfolded != problem and choice.valid_configs(unfolded, gpu, request):
-            config = self._configs[unfolded.m, unfolded.n] = choice.choose(unfolded, gpu, request).config
-            programs.append(choice.program(unfolded, config, gpu))
+            self._configs[unfolded.m, unfolded.n], _, _, program = choice.choose(unfolded, gpu, request)
+            programs.append(program)
         self._workspace_size = max(program.workspace_size for program in programs)
         self.sources = {source for program in programs for source in program.sources}
         self._bindings: dict[Signature, Binding] = {}

@@ -45,7 +45,9 @@ def replay_of(call: Call, binding: Binding, site: Site) -> Replay | None:
         readers.pop(name) if name in readers else partial(_read_number, scalar_type(x))
         for name, x in call.extras.items()
     ]
-    return Replay(binding, framework, readers, extras)
+    alike = "a" in readers and call.frameworks["a"] is call.frameworks["b"] is framework
+    operands = framework.pair_reader(call.arrays["a"], call.arrays["b"]) if alike else None
+    return Replay(binding, framework, operands, readers, extras)
 
 
 def _read_number(wanted: str | None, x: object) -> int | None:

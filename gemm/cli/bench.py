@@ -43,7 +43,7 @@ def add_commands(commands: Any) -> None:
         "--no-triton", action="store_true", help="leave out Triton's tf32x3, the second peer on large shapes"
     )
     mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--accuracy", action="store_true", help="error against k, beside cuBLAS and TF32")
+    mode.add_argument("--accuracy", action="store_true", help="error and drift against k, beside cuBLAS and TF32")
     mode.add_argument("--host", action="store_true", help="host time of small calls, and NumPy arrays")
     mode.add_argument("--fused", action="store_true", help="epilogues and stand-alone elementwise functions")
     parser.add_argument("--plot", type=Path, metavar="FILE.png")
@@ -115,8 +115,15 @@ def _accuracy(options: Namespace, gpu: Gpu) -> int:
 
     kinds = [options.data] if options.data else PLOTTED
     rows = list(progress(accuracy(kinds, options.precision), len(kinds) * len(DEPTHS), "measuring"))
-    lines = [(row["data"], row["k"], *(f"{row[side]:.1e}" for side in ("gemm", "cublas", "tf32"))) for row in rows]
-    show(options, {"gpu": gpu.name, "errors": rows}, gpu.name, table(("data", "k", "gemm", "cuBLAS", "TF32"), lines))
+    lines = [
+        (
+            *(row["data"], row["k"], *(f"{row[side]:.1e}" for side in ("gemm", "cublas", "tf32"))),
+            *(f"{row[f'{side}_drift']:.2f}" for side in ("gemm", "cublas")),
+        )
+        for row in rows
+    ]
+    header = ("data", "k", "gemm", "cuBLAS", "TF32", "gemm's drift", "cuBLAS's drift")
+    show(options, {"gpu": gpu.name, "errors": rows}, gpu.name, table(header, lines))
     _plot(options, "accuracy", rows, gpu)
     return 0
 

@@ -12,6 +12,8 @@ from gemm.kernels.gpu import Gpu
 from gemm.kernels.program import Program
 from gemm.problem.problem import Problem
 
+MAX_WORKSPACE = 1 << 30  # bytes, unless nothing within it meets the caller's tile and split_k
+
 # Each is told of every problem that a call or a plan brings, with its precision.
 observers: list[Callable[[Problem, str], None]] = []
 
@@ -20,6 +22,7 @@ class Choice(NamedTuple):
     config: AnyConfig
     reason: str
     microseconds: float  # as the cost model has it
+    program: Program
 
 
 def note(problem: Problem, request: Request) -> None:
@@ -37,13 +40,23 @@ def choose(problem: Problem, gpu: Gpu, request: Request) -> Choice:
         if floor > best:  # so it need not be predicted, nor any after it
             break
         best, winner = min((best, winner), (predict(problem, configs[index], gpu), index))
-    return Choice(configs[winner], "the cost model's choice" if request.tile is None else "named by the caller", best)
+    reason = "the cost model's choice" if request.tile is None else "named by the caller"
+    fastest = Choice(configs[winner], reason, best, program(problem, configs[winner], gpu))
+    if fastest.program.workspace_size <= MAX_WORKSPACE:
+        return fastest
+    choices = _choices(problem, gpu, request, f"{reason} within {MAX_WORKSPACE >> 30} GiB of workspace")
+    return next((other for other in choices if other.program.workspace_size <= MAX_WORKSPACE), fastest)
 
 
 def leanest(problem: Problem, gpu: Gpu, request: Request) -> Choice:
     """The fastest of the configs that need least workspace."""
-    time, config = min(ranked(problem, gpu, request), key=lambda pair: program(problem, pair[1], gpu).workspace_size)
-    return Choice(config, "it needs least workspace", time)
+    choices = _choices(problem, gpu, request, "it needs least workspace")
+    return min(choices, key=lambda choice: choice.program.workspace_size)
+
+
+def _choices(problem: Problem, gpu: Gpu, request: Request, reason: str) -> Iterator[Choice]:
+    for time, config in ranked(problem, gpu, request):
+        yield Choice(config, reason, time, program(problem, config, gpu))
 
 
 def _tuned(problem: Problem, gpu: Gpu, request: Request) -> Choice | None:
@@ -57,7 +70,7 @@ def _tuned(problem: Problem, gpu: Gpu, request: Request) -> Choice | None:
         except (TypeError, ValueError) as error:
             tuned.skip(f"the entry for {shape} in {path}", error)
         else:
-            return Choice(config, f"tuned, in {path}", predict(problem, config, gpu))
+            return Choice(config, f"tuned, in {path}", predict(problem, config, gpu), program(problem, config, gpu))
     return None
 
 

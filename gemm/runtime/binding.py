@@ -53,7 +53,7 @@ class Allocating(Binding):
         else:
             choice.note(problem := problem.folded(), request)
             self.choice = (choice.leanest if lean else choice.choose)(problem, device.gpu, request)
-            program = choice.program(problem, self.choice.config, device.gpu)
+            program = self.choice.program
             if problem.flops and not family_of(self.choice.config.tile).any_strides:
                 self.to_gather = [name for name, x in (("a", problem.a), ("b", problem.b)) if not x.has_unit_stride]
         super().__init__(signature, program, device)

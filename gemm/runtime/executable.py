@@ -79,8 +79,7 @@ class Executable:
     def _run(
         self, a: int, b: int, c: int, out: int, extras: Extras, workspace: int, alpha: float, beta: float, stream: int
     ) -> None:
-        odd = self._odd_bits
-        if a & odd or b & odd or c & odd or out & odd or extras:
+        if (a | b | c | out) & self._odd_bits or extras:
             self._check_alignment(a, b, c, out, *extras)
         if alpha and self._has_product:
             launches = self._mine.with_product.get(stream) or self._prepare(stream, True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from gemm.runtime.view import View
 
 Array = Any  # of whichever framework
 Reader = Callable[[Any], int | None]  # an argument's pointer or bits, if it is like an earlier one in all else
+PairReader = Callable[[Any, Any], tuple[int, int] | None]  # the same of a and b
+Allocator = Callable[[int], tuple[Array, int]]  # takes the stream
 
 
 class Framework:
@@ -46,6 +49,10 @@ class Framework:
         """For a Replay; None if arrays like `x` need the checked path every time."""
         return None
 
+    def pair_reader(self, a: Array, b: Array) -> PairReader | None:
+        """Only where the framework can read two arrays sooner than one after the other."""
+        return None
+
     def current_stream(self, device: int) -> int | None:
         """For a Replay; None while the framework is in a mode that needs the checked path."""
         return 0
@@ -57,6 +64,10 @@ class Framework:
     def empty(self, layout: Layout, device: int, stream: int) -> tuple[Array, int]:
         """A new array with this dense layout, and its pointer."""
         raise NotImplementedError
+
+    def allocator(self, layout: Layout, device: int) -> Allocator:
+        """`empty`, for a Replay."""
+        return partial(self.empty, layout, device)
 
     def scratch(self, size: int, device: int, stream: int) -> tuple[object, int]:
         """Bytes that stay ours for the work that is on `stream` when the first value is dropped."""

@@ -1,6 +1,7 @@
 """The short path of every entry point: a call that is like an earlier one only has its pointers read."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from operator import call
 from typing import TypeVar
 
 from gemm.base import memo
@@ -9,7 +10,7 @@ from gemm.kernels.program import WORKSPACE_ALIGNMENT
 from gemm.runtime.binding import Allocating, Binding
 from gemm.runtime.coefficients import ONE, coefficients
 from gemm.runtime.executable import Extras, Values
-from gemm.runtime.framework import Array, Framework, Reader
+from gemm.runtime.framework import Array, Framework, PairReader, Reader
 from gemm.runtime.streams import handle_of
 
 NO_EXTRAS: tuple[object, ...] = ()  # the default epilogue_args, which is known by its identity
@@ -26,16 +27,22 @@ class Replay:
     """It leaves to the checked path whatever is wrong or unlike the earlier call."""
 
     def __init__(
-        self, binding: Binding, framework: Framework, readers: Mapping[str, Reader], extras: Sequence[Reader]
+        self,
+        binding: Binding,
+        framework: Framework,
+        operands: PairReader | None,
+        readers: Mapping[str, Reader],
+        extras: Sequence[Reader],
     ) -> None:
         """`readers` has a, b, c, out and workspace, as far as the earlier call gave them."""
-        names = ("a", "b", "c", "out", "workspace")
-        self._a, self._b, self._c, self._out, self._workspace = (readers.get(name, _never) for name in names)
-        self._no_a, _, self._no_c, self._no_out, self._no_workspace = (None if name in readers else 0 for name in names)
+        self._operands = operands or (_both(readers["a"], readers["b"]) if "a" in readers else _neither)
+        names = ("c", "out", "workspace")
+        self._c, self._out, self._workspace = (readers.get(name, _never) for name in names)
+        self._no_c, self._no_out, self._no_workspace = (None if name in readers else 0 for name in names)
         self._extras, self._default_beta = extras, coefficients(ONE, None, "c" in readers)[1]
         self._framework, self._device = framework, binding.device.index
         self._current_stream, self._written = framework.current_stream, framework.written
-        self._result, self._overlap = binding.result, binding.overlap
+        self._allocate, self._overlap = framework.allocator(binding.result, self._device), binding.overlap
         self._allocating = binding if isinstance(binding, Allocating) else None
         self._launch = binding.straight_run  # None where only the binding knows the way
         self._scratch_size = binding.program.workspace_size if self._allocating and self._launch else 0
@@ -54,12 +61,9 @@ class Replay:
         stream: object,
     ) -> Array | None:
         """The result, or None if nothing was launched."""
-        if self._no_a is None:
-            at_a = self._a(a)
-            if at_a is None or (at_b := self._b(b)) is None:
-                return None
-        else:
-            at_a = at_b = 0
+        if (operands := self._operands(a, b)) is None:
+            return None
+        at_a, at_b = operands
         at_c = self._no_c if c is None else self._c(c)
         at_out = self._no_out if out is None else self._out(out)
         at_workspace = self._no_workspace if workspace is None else self._workspace(workspace)
@@ -78,7 +82,7 @@ class Replay:
 
         launch = self._launch
         if out is None:
-            result, at_out = self._framework.empty(self._result, self._device, handle)
+            result, at_out = self._allocate(handle)
         elif self._overlap(at_a, at_b, at_c, at_out, words) or at_workspace & _MISALIGNED:
             launch = None
         if self._scratch_size and launch:
@@ -100,8 +104,16 @@ class Replay:
     def _words(self, extras: Sequence[object]) -> Extras | None:
         if type(extras) not in (tuple, list) or len(extras) != len(self._extras):
             return None
-        words = tuple([read(x) for read, x in zip(self._extras, extras)])  # noqa: B905
+        words = tuple(map(call, self._extras, extras))
         return None if None in words else words  # type: ignore[return-value]
+
+
+def _both(first: Reader, second: Reader) -> PairReader:
+    return lambda a, b: None if (x := first(a)) is None or (y := second(b)) is None else (x, y)
+
+
+def _neither(*_: object) -> tuple[int, int]:
+    return 0, 0
 
 
 def remember(table: dict[Hashable, tuple[Variant, ...]], key: Hashable, variant: Variant | None) -> None:

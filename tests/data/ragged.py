@@ -9,7 +9,7 @@ from gemm.runtime.memory import download
 
 BATCH = 2
 KERNELS = [
-    {"tile": "64x64x8_32x64x8_2"},
+    {"tile": "64x64x8_32x64x8_2", "split_k": 1},
     {"tile": "128x128x8_32x64x8_4", "split_k": 3},
     {"tile": "small_8x16x16x16", "split_k": 1},
     {"tile": "small_1x16x16x128", "split_k": 2},
@@ -38,5 +38,10 @@ with get_device():
             download(pointers[2], out, 0)
             assert (out[:-n] == k + 1).all()
             assert np.isinf(out[-n:]).all()
+        side, k = 141, 4200 if "packed" in options["tile"] else 261  # a Gram matrix, with a second level under bf16x6
+        plan, x = gemm.plan(side, side, k, trans_b=True, **options), np.ones(side * k, np.float32)
+        out = upload(result := np.zeros(side * side, np.float32))
+        plan.run(upload(x), upload(x), out, workspace=upload(np.empty(plan.workspace_size, np.uint8)))
+        assert (download(out, result, 0) == k).all()
     gemm.elementwise(lambda x, y: x + y)(np.ones((3, 1029), np.float32), np.ones(1029, np.float32))
 print("done")

@@ -5,9 +5,12 @@ import numpy as np
 import pytest
 from kernels import every_kernel, multiply
 from support import error_over_bound, normal, on_hopper
-from tensors import cuda, torch
+from tensors import cuda, full, stored, torch
 
 import gemm
+from gemm.kernels.hopper.tensor import TILES
+from gemm.tuning.bench import error_of
+from gemm.tuning.data import DATA
 
 INF, NAN, LARGEST = np.inf, np.nan, np.finfo(np.float32).max
 
@@ -100,12 +103,35 @@ def test_operands_at_the_guards_edge(kernel):
             np.testing.assert_array_equal(product(kernel, a, b), a @ b)
 
 
+@every_kernel
+@pytest.mark.parametrize("data", ["huge", "missing", "nan-column", "inf-column", "huge-column", "min-column"])
+def test_data_that_is_special_or_huge_throughout(kernel, data):
+    torch.manual_seed(0)
+    for layout, (m, n, k) in (("NN", (301, 517, 259)), ("TT", (130, 260, 1000))):
+        a, b = (
+            stored(draw(full(shape)), t) for draw, shape, t in zip(DATA[data], ((m, k), (k, n)), layout, strict=True)
+        )
+        assert error_of(multiply(kernel, a, b), a.double() @ b.double()) < 1e-6
+
+
+@on_hopper
+@pytest.mark.parametrize("tile", TILES, ids=str)
+def test_an_infinity_changes_no_bit_of_another_row_or_column(tile):
+    a, b = cuda(normal(301, 259)), cuda(normal(259, 517))
+    expected = gemm.matmul(a, b, tile=f"{tile} (bf16x6)")
+    a[17, 5], b[200, 400] = INF, -INF
+    expected[17], expected[:, 400] = (a[17, :, None] * b).sum(0), (a * b[:, 400]).sum(1)
+    torch.testing.assert_close(gemm.matmul(a, b, tile=f"{tile} (bf16x6)"), expected, rtol=0, atol=0, equal_nan=True)
+
+
 @on_hopper
 def test_the_gpu_decides_as_the_model_does():
     decisions = set()
     for a, b in [
         *map(model.nasty, range(60)),
         (normal(200, 300), normal(300, 70)),
+        (normal(200, 300) + 0.5, normal(300, 70) + 0.5),
+        (normal(200, 300) + 1, normal(300, 70) + 1),
         (normal(200, 300) * 1e4, normal(300, 70) * 1e4),
     ]:
         allowed = model.guard_allows(a, b)
@@ -143,9 +169,6 @@ def test_the_default_keeps_the_contract_where_it_is_guarded():
 @on_hopper
 @pytest.mark.parametrize("data", ["normal", "positive", "relu", "sparse", "wide"])
 def test_frobenius_error_stays_near_cublas(data):
-    from gemm.tuning.bench import error_of
-    from gemm.tuning.data import DATA
-
     torch.manual_seed(0)
     sizes = [(256, 256, 2**bits) for bits in range(6, 21, 2)] + [
         (8, 4096, 8192),

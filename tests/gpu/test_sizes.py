@@ -42,8 +42,8 @@ def test_arrays_past_two_to_the_31_elements(kernel):
 
 @on_hopper
 def test_a_workspace_past_two_to_the_31_elements():
-    assert gemm.plan(16384, 16384, 320, tile="tensor_128x128", split_k=10).workspace_size > 2**33
-    assert is_all(gemm.matmul(full((16384, 320)), full((320, 16384)), tile="tensor_128x128", split_k=10), 320)
+    assert gemm.plan(16384, 16384, 640, tile="tensor_128x128", split_k=10).workspace_size > 2**33
+    assert is_all(gemm.matmul(full((16384, 640)), full((640, 16384)), tile="tensor_128x128", split_k=10), 640)
 
 
 @every_kernel

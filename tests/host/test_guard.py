@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, target
 from hypothesis import strategies as st
-from support import error_over_bound, normal
+from support import ULP, error_over_bound, normal
 
 
 @settings(max_examples=300)
@@ -50,11 +50,31 @@ def test_bf16x6_needs_no_guard(seed, k):
         (np.maximum(normal(512, 512), 0), True),
         (normal(512, 512) * (np.arange(512) % 2)[:, None].astype("f"), True),
         (normal(512, 512) + 500 * np.eye(512, dtype="f"), True),
+        (abs(normal(512, 512)), True),
         (np.eye(512, dtype="f"), False),
         (np.where(np.eye(512), np.inf, normal(512, 512)), False),
         (normal(512, 512) * 2.0**-120, False),
     ],
-    ids=["normal", "relu", "zero rows", "outliers", "identity", "infinite", "tiny"],
+    ids=["normal", "relu", "zero rows", "outliers", "positive", "identity", "infinite", "tiny"],
 )
 def test_the_guard_passes_common_data_and_stops_the_rest(a, allowed):
     assert model.guard_allows(a, normal(512, 512, seed=1)) == allowed
+
+
+def drift(result, a, b):
+    exact = a.astype(float) @ b
+    return ((result - exact) * exact).sum() / (exact**2).sum() / ULP
+
+
+@pytest.mark.parametrize("k", [256, 512])
+def test_neither_split_drifts_where_it_runs(k):
+    x, y = normal(64, k), normal(k, 64, seed=1)
+    for a, b, allowed in ((x, y, True), (x.clip(0), y, True), (abs(x), abs(y), False), (np.exp(x), np.exp(y), False)):
+        assert model.guard_allows(a, b) == allowed
+        assert abs(drift(model.bf16x6(a, b), a, b)) <= 0.35
+        assert (abs(drift(model.f16x3(a, b), a, b)) <= 0.35) == allowed
+
+
+def test_the_nudge_spares_copies():
+    values, permutation = normal(8, 256), np.eye(256, dtype="f")[::-1]
+    np.testing.assert_array_equal(model.bf16x6(values, permutation), values[:, ::-1])

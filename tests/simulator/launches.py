@@ -77,13 +77,14 @@ class Module:
             assert _mark(args.b + packed if packed else _region(args, "planes")) == PREPARED
         a = _matrices(args, args.a, args.a_strides, args.m, args.k)
         b = _matrices(args, args.b, args.b_strides, args.n, args.k)
+        columns = slice(args.first_col, args.end_col)
         for number in range(args.slices[0]):
             part = slice(number * args.slice_length, (number + 1) * args.slice_length)
             sums = a[..., part].astype(float) @ b[..., part].astype(float).mT
             if args.slices[0] == 1:
-                return self._store(args, sums)
+                return self._store(args, sums, columns)
             start = args.workspace + 4 * number * args.partial_size
-            _matrices(args, start, args.partial_strides, args.m, args.n)[...] = sums
+            _matrices(args, start, args.partial_strides, args.m, args.n)[..., columns] = sums[..., columns]
 
     def _finish(self, args):
         shape = (args.slices[0], *args.batch[::-1], args.m, -(-args.n // 4) * 4)
@@ -103,7 +104,7 @@ class Module:
     def _presplit(self, args):
         _mark(_region(args, "planes"))[...] = PREPARED
 
-    def _store(self, args, sums):
+    def _store(self, args, sums, columns=slice(None)):
         def result_like(address, strides, dtype="f"):
             return _matrices(args, address, strides, args.m, args.n, dtype)
 
@@ -128,7 +129,7 @@ class Module:
                 assert strides[:2].count(0) >= along + across, "the kernel was compiled for an array that repeats"
                 operands.append(result_like(word, strides, stored))
             x = lowering.evaluate(graph, dtypes, operands)
-        result_like(args.out, args.out_strides, x.dtype)[...] = x
+        result_like(args.out, args.out_strides, x.dtype)[..., columns] = x[..., columns] if x.ndim else x
 
 
 def _matrices(args, address, strides, rows, cols, dtype="f"):

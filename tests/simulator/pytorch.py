@@ -56,9 +56,9 @@ def install(driver):
         allocator.in_flight = [] if driver.is_idle() else [*allocator.in_flight, x]
         return placed(x, current.device)
 
-    def same_metadata(x, same_metadata=private.same_metadata):
-        matches, device = same_metadata(x), device_of(x)
-        return lambda other: matches(other) and device_of(other) == device
+    def same_metadata(*tensors, same_metadata=private.same_metadata):
+        matches, devices = same_metadata(*tensors), list(map(device_of, tensors))
+        return lambda *others: matches(*others) and list(map(device_of, others)) == devices
 
     private.same_metadata, private.empty_strided = same_metadata, empty_strided
     private.current_stream, private.current_device = lambda device: current.stream, lambda: current.device

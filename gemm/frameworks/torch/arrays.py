@@ -1,6 +1,7 @@
 """PyTorch tensors."""
 
 from contextlib import AbstractContextManager
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,11 +12,14 @@ from gemm.frameworks.torch import private
 from gemm.frameworks.torch.private import current_device, current_stream, empty_strided
 from gemm.problem.dtypes import ITEMSIZES, numpy_dtype
 from gemm.problem.layout import Layout
-from gemm.runtime.framework import Array, Framework, Reader
+from gemm.problem.signature import Sizes
+from gemm.runtime.framework import Allocator, Array, Framework, PairReader, Reader
 from gemm.runtime.view import View
 
 _PLAIN = frozenset((Tensor, torch.nn.Parameter))
 _DTYPES = {name: getattr(torch, name) for name in ITEMSIZES}
+_pointer, _offset, _storage = Tensor.data_ptr, Tensor.storage_offset, Tensor.untyped_storage
+_size = torch.UntypedStorage.nbytes
 
 
 class Tensors(Framework):
@@ -59,9 +63,23 @@ class Tensors(Framework):
             return None
         matches, itemsize, reach = private.same_metadata(x), x.element_size(), _reach(x)
 
-        def read(other: Tensor) -> int | None:
-            if matches(other) and (other.storage_offset() + reach) * itemsize <= other.untyped_storage().nbytes():
-                return other.data_ptr()  # type: ignore[no-any-return]
+        def read(x: Tensor) -> int | None:
+            return _pointer(x) if matches(x) and (_offset(x) + reach) * itemsize <= _size(_storage(x)) else None
+
+        return read
+
+    def pair_reader(self, a: Tensor, b: Tensor) -> PairReader | None:
+        if a is b:  # which the test of two tensors refuses
+            return None
+        matches, itemsize, a_reach, b_reach = private.same_metadata(a, b), a.element_size(), _reach(a), _reach(b)
+
+        def read(a: Tensor, b: Tensor) -> tuple[int, int] | None:
+            if (
+                matches(a, b)
+                and (_offset(a) + a_reach) * itemsize <= _size(_storage(a))
+                and (_offset(b) + b_reach) * itemsize <= _size(_storage(b))
+            ):
+                return _pointer(a), _pointer(b)
             return None
 
         return read
@@ -72,14 +90,14 @@ class Tensors(Framework):
         return torch.cuda.stream(chosen)  # type: ignore[no-any-return]
 
     def empty(self, layout: Layout, device: int, stream: int) -> tuple[Array, int]:
-        if current_device() != device:
-            with private.on_device(device):
-                return self.empty(layout, device, stream)
-        tensor = empty_strided(layout.shape, layout.strides, _DTYPES[layout.dtype])
-        return tensor, tensor.data_ptr()
+        return self.allocator(layout, device)(stream)
+
+    def allocator(self, layout: Layout, device: int) -> Allocator:
+        shape, strides, dtype = layout.shape, layout.strides, _DTYPES[layout.dtype]
+        return partial(_empty, shape, strides, dtype, device)
 
     def scratch(self, size: int, device: int, stream: int) -> tuple[object, int]:
-        return self.empty(Layout((size,), (1,), "bool"), device, stream)
+        return _empty((size,), (1,), torch.bool, device, stream)
 
 
 class Torch(Tensors):
@@ -98,6 +116,17 @@ class Torch(Tensors):
         if read and x.requires_grad:
             return lambda other: None if is_grad_enabled() else read(other)
         return read
+
+    def pair_reader(self, a: Tensor, b: Tensor) -> PairReader | None:
+        return None if a.requires_grad or b.requires_grad else super().pair_reader(a, b)
+
+
+def _empty(shape: Sizes, strides: Sizes, dtype: torch.dtype, device: int, stream: int) -> tuple[Tensor, int]:
+    if current_device() != device:
+        with private.on_device(device):
+            return _empty(shape, strides, dtype, device, stream)
+    tensor = empty_strided(shape, strides, dtype)
+    return tensor, _pointer(tensor)
 
 
 def needs_gradient(x: Tensor) -> bool:

@@ -36,10 +36,10 @@ def watched_stream(device: int) -> int | None:
     return None if mode_count() or forward_ad._current_level >= 0 else current_stream(device)
 
 
-def same_metadata(x: Tensor) -> Callable[[Any], bool]:
+def same_metadata(*tensors: Tensor) -> Callable[..., bool]:
     """torch.compile's own test of type, dispatch keys, dtype, device, requires_grad, shape and strides, in C++."""
-    sizes, strides = [list(x.shape)], [list(x.stride())]
-    return _guards.TensorGuards(x, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check  # type: ignore[no-any-return]
+    sizes, strides = [list(x.shape) for x in tensors], [list(x.stride()) for x in tensors]
+    return _guards.TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check  # type: ignore[no-any-return]
 
 
 def is_wrapper(x: Tensor) -> bool:

@@ -73,7 +73,13 @@ struct Arguments {
   int work_count, slice_length, full_bands;
   int a_is_hot, b_is_hot;  // it is tiny, and many blocks read it
   int out_is_ragged;       // its lines are contiguous, and tiles end within their sectors
-  Divisor tiles, band_tiles, band_rows, last_band_rows, slices, groups, middle_batch;
+  Divisor tiles, band_tiles, band_rows, last_band_rows, slices, groups, middle_batch, blocks;
+  int chain_length;        // of k, after which a sum starts afresh and goes to a second level
+  int first_col, end_col;  // the columns of the result that this launch is for
+  int gram_parts;          // in which each pair of operands is compared, or 0 unless the result is square
+  struct {
+    int units, under, takers;
+  } triangle;  // the order of a single Gram matrix's tiles, or all 0
 
   // Split-K's partial sums start the workspace.
   template <class T>

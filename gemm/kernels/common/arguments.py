@@ -8,9 +8,11 @@ from typing import NamedTuple
 from gemm.problem.function import Function
 from gemm.problem.problem import BATCH_RANK, ceil_div
 
-REGION_SLOTS = 4  # the most regions that a family may have in the workspace
+REGION_SLOTS = 6  # the most regions that a family may have in the workspace
 _STRIDES = 2 + BATCH_RANK
 _DIVISOR = 3
+
+Value = int | tuple[int, ...]
 
 
 class Field(NamedTuple):
@@ -44,7 +46,9 @@ class Arguments:
             *_each("m n k", "i"),
             *_each("batch a_slots b_slots", "i", BATCH_RANK),
             *_each("work_count slice_length full_bands a_is_hot b_is_hot out_is_ragged", "i"),
-            *_each("tiles band_tiles band_rows last_band_rows slices groups middle_batch", "I", _DIVISOR),
+            *_each("tiles band_tiles band_rows last_band_rows slices groups middle_batch blocks", "I", _DIVISOR),
+            *_each("chain_length first_col end_col gram_parts", "i"),
+            Field("triangle", "i", 3),
         )
         self.fields = (*_HEAD, extras, *self._fixed)
         self.extras = _packer([extras])
@@ -57,7 +61,7 @@ class Arguments:
             f"static_assert({fact});\n" for fact in (*facts, f"sizeof(gemm::Arguments) == {self.size}")
         )
 
-    def pack_fixed(self, values: Mapping[str, int | tuple[int, ...]]) -> bytes:
+    def pack_fixed(self, values: Mapping[str, Value]) -> bytes:
         flat: list[int] = []
         for field in self._fixed:
             value = values[field.name]

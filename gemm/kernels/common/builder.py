@@ -5,7 +5,7 @@ from itertools import accumulate
 from math import prod
 
 from gemm.kernels.common import finish
-from gemm.kernels.common.arguments import REGION_SLOTS, arguments_for, divisor
+from gemm.kernels.common.arguments import REGION_SLOTS, Value, arguments_for, divisor
 from gemm.kernels.common.schedule import Schedule, row_major
 from gemm.kernels.common.source import prelude
 from gemm.kernels.program import WORKSPACE_ALIGNMENT, Launch, Program
@@ -29,12 +29,22 @@ class Builder:
         _, *self._regions, self.workspace_size = offsets_of((partials, *_slots(regions)))
 
     def launch(
-        self, kernel: str, schedule: Schedule, swapped: bool, threads: int, shared_bytes: int = 0, blocks: int = 0
+        self,
+        kernel: str,
+        schedule: Schedule,
+        swapped: bool,
+        threads: int,
+        shared_bytes: int = 0,
+        blocks: int = 0,
+        **fields: Value,
     ) -> Launch:
-        """`schedule` is over the transposed problem if `swapped`. By default there is a block for each unit of work."""
+        """`schedule` is over the transposed problem if `swapped`. By default there is a block for each unit of work.
+
+        `fields` are those of the arguments that only some families use.
+        """
         if max(schedule.units, blocks) > MAX_WORK:
             raise ValueError(f"{self._problem} is too large for this tile: it makes over {MAX_WORK:,} blocks")
-        fixed = self._arguments(schedule, swapped, schedule.slices)
+        fixed = self._arguments(schedule, swapped, schedule.slices, blocks=divisor(blocks or schedule.units), **fields)
         return Launch(self._source, kernel, blocks or schedule.units, (threads, 1), shared_bytes, swapped, fixed)
 
     def program(self, launches: Sequence[Launch]) -> Program:
@@ -55,12 +65,12 @@ class Builder:
         fixed = self._arguments(Schedule(p, p.m, p.n, 1, p.batch[0]), swapped, slices)
         return Launch(self._source, finish.KERNEL, blocks, (across, lanes), 0, swapped, fixed)
 
-    def _arguments(self, schedule: Schedule, swapped: bool, slices: int) -> bytes:
+    def _arguments(self, schedule: Schedule, swapped: bool, slices: int, **fields: Value) -> bytes:
         p = schedule.problem
         finished, finish_swapped = row_major(self._problem)
         pitch = round_up(finished.n, finish.RUN)
         partials = Operand(pitch, 1, _dense(p.batch, finished.m * pitch))
-        down, across = max(ceil_div(p.m, schedule.m), 1), max(ceil_div(p.n, schedule.n), 1)
+        down, across = max(ceil_div(p.m, schedule.m), 1), max(ceil_div(len(schedule.columns), schedule.n), 1)
         band = min(down, schedule.band)
 
         def is_hot(x: Operand, rows: int) -> bool:
@@ -89,6 +99,12 @@ class Builder:
                 "a_is_hot": is_hot(p.a, p.m),
                 "b_is_hot": is_hot(p.b, p.n),
                 "out_is_ragged": schedule.splits_sectors,
+                "chain_length": p.k,
+                "first_col": schedule.columns.start,
+                "end_col": schedule.columns.stop,
+                "blocks": divisor(1),
+                "gram_parts": 0,
+                "triangle": (0, 0, 0),
                 "tiles": divisor(down * across),
                 "band_tiles": divisor(band * across),
                 "band_rows": divisor(band),
@@ -96,6 +112,7 @@ class Builder:
                 "slices": divisor(slices),
                 "groups": divisor(ceil_div(p.batch[0], schedule.group)),
                 "middle_batch": divisor(p.batch[1]),
+                **fields,
             }
         )
 

@@ -8,14 +8,24 @@ SECTOR_BYTES = 32  # what L2 reads and writes at once
 class Schedule:
     """A unit is `group` matrices' m x n tiles, over `slice_length` of k.
 
-    `band` rows of tiles are finished before the next are begun.
+    `band` rows of tiles are finished before the next are begun. A launch may be for some `columns` alone.
     """
 
-    def __init__(self, problem: Problem, m: int, n: int, slice_length: int, group: int = 1, band: int = 16) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        m: int,
+        n: int,
+        slice_length: int,
+        group: int = 1,
+        band: int = 16,
+        columns: range | None = None,
+    ) -> None:
         self.problem, self.m, self.n = problem, m, n
         self.slice_length, self.group, self.band = slice_length, group, band
+        self.columns = range(problem.n) if columns is None else columns
         inner, middle, outer = problem.batch
-        self.tiles = ceil_div(problem.m, m) * ceil_div(problem.n, n) * ceil_div(inner, group) * middle * outer
+        self.tiles = ceil_div(problem.m, m) * ceil_div(len(self.columns), n) * ceil_div(inner, group) * middle * outer
         self.slices = ceil_div(problem.k, slice_length)
         self.units = self.tiles * self.slices
 

@@ -12,10 +12,11 @@ from gemm.kernels.gpu import Gpu
 from gemm.kernels.hopper.tensor import TILES, TensorTile, source
 from gemm.kernels.program import Program
 from gemm.kernels.split import preparation
-from gemm.kernels.split.preparation import Preparation
-from gemm.kernels.split.split import FORMATS, RAW_DEPTH, is_scaled, longest_slice
+from gemm.kernels.split.preparation import Preparation, Regions
+from gemm.kernels.split.split import FORMATS, RAW_DEPTH, SHORT_DEPTH, chain_length, is_scaled
 from gemm.problem.problem import Problem, ceil_div, round_up
 
+MAX_CARRIES = 256  # additions at the second level of a sum, past which split-K gives it a third
 PRODUCTS_PER_CYCLE = 2048  # of pieces, in one SM
 _PACKING_TILE = TensorTile(128, 2 * preparation.PACKED_PANEL, presplit=True)  # whose source gemm.pack shares
 
@@ -47,18 +48,19 @@ class Hopper(Family[TensorTile]):
         return [tile for tile in TILES if suits(tile)]
 
     def splits(self, problem: Problem, tile: TensorTile, arithmetic: str, gpu: Gpu) -> list[int]:
-        count, slots = _schedule(problem, tile, 1).tiles, gpu.sms * tile.resident
-        least = max(ceil_div(problem.k, longest_slice(problem, arithmetic)), 1)
-        rounds = ceil_div(count * least, slots)
-        wanted = (slots // 2, *(slots * (rounds + more) for more in range(3 if rounds < 4 else 0)))
-        return filling_splits(count, wanted, problem.k, preparation.DEPTH, least)
+        """Besides those that fill the GPU, those that do so with slices too short to need a second level."""
+        schedule, slots = _schedule(problem, tile, 1), gpu.sms * tile.resident
+        count = _parts(schedule, tile, arithmetic)[0].tiles
+        chains, found = max(ceil_div(problem.k, chain_length(problem, arithmetic)), 1), set()
+        for least in {chains, ceil_div(chains, MAX_CARRIES)}:
+            rounds = ceil_div(count * least, slots)
+            wanted = (slots // 2, *(slots * (rounds + more) for more in range(3 if rounds < 4 else 0)))
+            found.update(filling_splits(count, wanted, problem.k, preparation.DEPTH, least))
+        return sorted(found)
 
     def fault(self, problem: Problem, config: Config[TensorTile], gpu: Gpu) -> str | None:
         tile, split_k, arithmetic = config
-        schedule, longest = _schedule(problem, tile, split_k), longest_slice(problem, arithmetic)
-        if schedule.slice_length > longest:
-            return f"it would sum over {longest} of k at one level: use split_k={ceil_div(problem.k, longest)} or more"
-        return Preparation(schedule.problem, arithmetic, tile.panel).fault() if tile.presplit else None
+        return _preparation(_schedule(problem, tile, split_k), tile, arithmetic).fault() if tile.presplit else None
 
     def floor(self, problem: Problem, config: Config[TensorTile], gpu: Gpu) -> float:
         tile, split_k, arithmetic = config
@@ -67,23 +69,42 @@ class Hopper(Family[TensorTile]):
         return before + 1 + counts.floor_of(_schedule(problem, tile, split_k), rate, gpu)
 
     def cost(self, problem: Problem, config: Config[TensorTile], gpu: Gpu) -> Cost:
-        return _cost(_schedule(problem, config.tile, config.split_k), config.tile, config.arithmetic, gpu)
+        tile, split_k, arithmetic = config
+        schedule = _schedule(problem, tile, split_k)
+        parts = _parts(schedule, tile, arithmetic)
+        terms = _cost(schedule, tile, arithmetic, gpu, len(parts), parts[0].units)
+        if tile.presplit:
+            terms["serial"] |= _preparation(schedule, tile, arithmetic).cost(gpu)
+        return terms
 
     def program(self, problem: Problem, config: Config[TensorTile], gpu: Gpu) -> Program:
         tile, split_k, arithmetic = config
-        schedule = _schedule(problem, tile, split_k)
-        kernels = _source(schedule.problem, tile, arithmetic)
-        if tile.presplit:
-            before = Preparation(schedule.problem, arithmetic, tile.panel)
-            builder = Builder(problem, schedule.slices, kernels, before.regions, before.packed_regions)
-            launches = before.launches(builder, schedule, tile.swapped, gpu)
-        else:
-            builder, launches = Builder(problem, schedule.slices, kernels), []
-        blocks = min(schedule.units, gpu.sms * tile.resident)
-        multiply = builder.launch(
-            "multiply", schedule, tile.swapped, tile.threads, tile.shared_bytes(arithmetic), blocks
-        )
-        return builder.program([*launches, multiply])
+        whole, chain = _schedule(problem, tile, split_k), chain_length(problem, arithmetic)
+        before = _preparation(whole, tile, arithmetic) if tile.presplit else None
+        slots, regions = gpu.sms * tile.resident, before.regions if before else Regions(0, 0, 0, 0, 0)
+        if min(whole.slice_length, problem.k) > chain:
+            regions = regions._replace(carries=min(whole.units, slots) * tile.rows * tile.width * SUM_BYTES)
+        kernels, launches = _source(whole.problem, tile, arithmetic), []
+        builder = Builder(problem, whole.slices, kernels, regions, before.packed_regions if before else ())
+        for part in _parts(whole, tile, arithmetic):
+            blocks, gram_parts = min(part.units, slots), before.gram_parts if before else 0
+            launches += before.launches(builder, part, tile.swapped, gpu) if before else []
+            launches.append(
+                builder.launch(
+                    "multiply",
+                    part,
+                    tile.swapped,
+                    tile.threads,
+                    tile.shared_bytes(arithmetic),
+                    blocks,
+                    chain_length=chain,
+                    gram_parts=gram_parts,
+                    triangle=_triangle(part, blocks)
+                    if gram_parts and problem.count == whole.slices == 1
+                    else (0, 0, 0),
+                )
+            )
+        return builder.program(launches)
 
     def packing(self, problem: Problem, gpu: Gpu) -> Program | None:
         if not self.runs_on(gpu) or min(problem.n, problem.k) < preparation.LEAST_PACKED_SIDE:
@@ -95,7 +116,8 @@ class Hopper(Family[TensorTile]):
         )
 
 
-def _cost(schedule: Schedule, tile: TensorTile, arithmetic: str, gpu: Gpu) -> Cost:
+def _cost(schedule: Schedule, tile: TensorTile, arithmetic: str, gpu: Gpu, parts: int, units: int) -> Cost:
+    """Of the products alone, in `parts` launches of that many units."""
     p, pieces = schedule.problem, FORMATS[arithmetic][0]
     steps = ceil_div(min(schedule.slice_length, p.k), RAW_DEPTH)
     a_bytes, b_bytes = counts.operand_bytes(p)
@@ -106,10 +128,8 @@ def _cost(schedule: Schedule, tile: TensorTile, arithmetic: str, gpu: Gpu) -> Co
         counts.written_bytes(schedule),
     )
 
-    serial = {f"tensor {tile.rows} launch": 3.0, **counts.finishing(schedule, gpu)}
+    serial = {f"tensor {tile.rows} launch": 3.0 * parts, **counts.finishing(schedule, gpu)}
     serial["tensor last stores"] = transfer(min(written, gpu.sms * 128 * tile.width * SUM_BYTES), gpu) / 4
-    if tile.presplit:
-        serial |= Preparation(p, arithmetic, tile.panel).cost(gpu)
 
     # Empty panels and patches are skipped. That helps where the last column of tiles is a large share of all.
     width = tile.width if schedule.units <= gpu.sms and across > 1 else round_up(p.n, tile.panel) / max(across, 1)
@@ -125,7 +145,7 @@ def _cost(schedule: Schedule, tile: TensorTile, arithmetic: str, gpu: Gpu) -> Co
         "ragged stores": stores * ragged_out,
         "transposed stores": stores * (not p.out.along_rows),
     }
-    per_sm, rounds = ceil_div(schedule.units, gpu.sms), ceil_div(schedule.units, gpu.sms * tile.resident)
+    per_sm, rounds = parts * ceil_div(units, gpu.sms), parts * ceil_div(units, gpu.sms * tile.resident)
     limits = {
         "arithmetic": {
             f"tensor {tile.rows} {name}": per_sm / tile.resident * count / gpu.megahertz
@@ -157,7 +177,30 @@ def _cost(schedule: Schedule, tile: TensorTile, arithmetic: str, gpu: Gpu) -> Co
 
 def _schedule(problem: Problem, tile: TensorTile, split_k: int) -> Schedule:
     length = slice_length(problem.k, split_k, preparation.DEPTH if tile.presplit else RAW_DEPTH)
+    if problem.k > SHORT_DEPTH:  # a sum of one step cannot be told from a copy, and so is not nudged
+        length = max(length, 2 * RAW_DEPTH)
     return Schedule(problem.transposed() if tile.swapped else problem, tile.rows, tile.width, length)
+
+
+def _preparation(schedule: Schedule, tile: TensorTile, arithmetic: str) -> Preparation:
+    return Preparation(schedule.problem, arithmetic, tile.panel, tile.width)
+
+
+def _parts(whole: Schedule, tile: TensorTile, arithmetic: str) -> list[Schedule]:
+    """One for each launch of the product."""
+    parts = _preparation(whole, tile, arithmetic).parts if tile.presplit else []
+    if len(parts) < 2:
+        return [whole]
+    return [Schedule(whole.problem, whole.m, whole.n, whole.slice_length, columns=columns) for columns in parts]
+
+
+def _triangle(schedule: Schedule, blocks: int) -> tuple[int, int, int]:
+    """The fields of that name, for the order in tasks.cuh."""
+    columns, down = schedule.columns[:: schedule.n], ceil_div(schedule.problem.m, schedule.m)
+    under = sum(down - col // schedule.m - 1 for col in columns)
+    idle = -under % blocks  # in the last round of those
+    takers = idle if schedule.n == 2 * schedule.m and len(columns) <= 2 * idle else blocks
+    return under + ceil_div(len(columns), takers) * blocks, under, takers
 
 
 def _source(problem: Problem, tile: TensorTile, arithmetic: str) -> str:

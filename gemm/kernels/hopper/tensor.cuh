@@ -15,16 +15,18 @@
 //   loader or  | pieces of b: kPlaneStages of      | --> wgmma
 //   converter  |   [plane][chunk of 8 k][row][8]   |
 //              +-----------------------------------+
-//   consumers  | a patch for each consumer warp    | --> the same warp, on the way to the result
+//   consumers  | a patch for each consumer warp    | --> the same warp, on the way to the result, or plain.cuh's ring
 //              +-----------------------------------+
 //              | two barriers a stage: full, empty |
 //              +-----------------------------------+
 #pragma once
-#include "cute/arch/mma_sm90_gmma.hpp"
 #include "cutlass/arch/reg_reconfig.h"
-#include "split/planes.cuh"
-#include "hopper/ring.cuh"
+#include "hopper/summer.cuh"
+#include "hopper/plain.cuh"
+#include "hopper/sample.cuh"
+#include "hopper/tasks.cuh"
 #include "hopper/tensor_store.cuh"
+#include "split/planes.cuh"
 
 namespace gemm {
 
@@ -42,22 +44,24 @@ class Tensor {
   //
   //   tile             blocks an SM   warpgroups a block   at the start   consumers   producers
   //   128, presplit    1              3                    3 x 168        2 x 232     1 x 40
+  //     to 128 wide                                                       2 x 216     1 x 72
   //   128              1              4                    4 x 128        2 x 208     2 x 48
+  //     to 96 wide                                                        2 x 184     2 x 72
   //   64               2              3                    3 x 80         1 x 144     2 x 48
   //
   // Of a consumer's 232, a tile 256 wide needs 128 for its totals, 64 for a panel's sums and 32 for the pieces of `a`.
+  // Where consumers can spare them, the loader gets registers: each copy in flight holds an address.
   static constexpr int kProducers = kPresplit ? 1 : 2, kWarpgroups = kConsumers + kProducers;
   static constexpr int kBlockRegisters = 512 / (Config::kResident * kWarpgroups) / 8 * 8 * kWarpgroups;
-  static constexpr int kProducerRegisters = kPresplit ? 40 : 48;
+  static constexpr int kProducerRegisters = kM == 128 && kN <= (kPresplit ? 128 : 96) ? 72 : kPresplit ? 40 : 48;
   static constexpr int kConsumerRegisters = (kBlockRegisters - kProducers * kProducerRegisters) / kConsumers / 8 * 8;
 
-  using SplitB = Planes<Config::kArithmetic, kPanel, Config::kAlongKB>;
+  using SplitB = Planes<Config::kArithmetic, kPanel, Config::kAlongKA, Config::kAlongKB>;
   using A = RawTile<kM, Config::kAlongKA>;
   using B = typename SplitB::Tile;
   using Store = TensorStore<kN, Config::kTransposedOut>;
   using Totals = float[kPanels][kPanel / 2];
-  template <class Format>
-  using Pieces = unsigned[Format::kPlanes][Format::kDepth / 16][4];
+  using Mender = Plain<kPanel, Config::kAlongKA, Config::kAlongKB, kPatchFloats, kN == 256>;
   static_assert(kPresplit || (kPanels == 1 && !SplitB::kMayBeF16), "the converter makes one panel of bf16x6");
 
   struct Shared {
@@ -73,7 +77,9 @@ class Tensor {
   Shared& shared_;
   Ring<Config::kRawStages> raw_;
   Ring<Config::kPlaneStages> planes_;
-  bool f16_;
+  bool f16_, gram_;
+  Sample sample_;
+  unsigned sample_bit_ = 0;  // of the task at hand
 
  public:
   static void multiply(const Arguments& args) {
@@ -94,11 +100,12 @@ class Tensor {
     int role = cutlass::canonical_warp_group_idx();
     if (role < kConsumers) {
       cutlass::arch::warpgroup_reg_alloc<kConsumerRegisters>();
-      block.each_work([&](const Work& work) { block.consume(work); });
+      if (kPresplit && block.is_short()) block.sample_.template take<kM, kN>(args, blockIdx.x);
+      block.each_work([&](const Task& work) { block.consume(work); });
     } else {
       cutlass::arch::warpgroup_reg_dealloc<kProducerRegisters>();
-      if (kPresplit || role == kConsumers) block.each_work([&](const Work& work) { block.load(work); });
-      else block.each_work([&](const Work& work) { block.convert(work); });
+      if (kPresplit || role == kConsumers) block.each_work([&](const Task& work) { block.load(work); });
+      else block.each_work([&](const Task& work) { block.convert(work); });
       asm volatile("cp.async.wait_all;" ::: "memory");
     }
   }
@@ -109,24 +116,28 @@ class Tensor {
         shared_(shared),
         raw_{shared.raw_barriers},
         planes_{shared.plane_barriers},
-        f16_(SplitB::are_f16(args)) {}
+        f16_(SplitB::are_f16(args)),
+        gram_(kPresplit && Gram::is_possible(args)) {}
 
   template <class Body>
   void each_work(Body body) {
-    for (int index = blockIdx.x; index < args_.work_count; index += gridDim.x) body(args_.work(index, kM, kN));
+    Tasks<kM, kN>::each(args_, gram_, body);
   }
 
+  bool is_short() const { return Config::kArithmetic != Arithmetic::guarded && args_.k <= kShortDepth; }
   int depth() const { return f16_ ? F16x3::kDepth : Bf16x6::kDepth; }
-  bool has_panel(const Work& work, int panel) const { return panel == 0 || work.col + panel * kPanel < args_.n; }
+  bool has_panel(const Task& work, int panel) const {
+    return panel == 0 || work.col + panel * kPanel < (work.mirrored ? min(args_.n, work.row + kM) : args_.n);
+  }
 
-  void load(const Work& work) {
+  void load(const Task& work) {
     int thread = threadIdx.x % kRawThreads, bytes = depth() * SplitB::bytes_per_k(f16_);
     constexpr bool kTransposed = Config::kTransposedOut;
     prefetch_line_ends<kTransposed, 1, kTransposed ? kN : kM, kTransposed ? kM : kN, kTransposed ? 64 : Store::kWidth,
                        kRawThreads>(args_, work, thread);
     auto a = A::reader(args_.a, args_.a_strides, work.batch, work.row, work.k_begin, args_.m);
     auto b = B::reader(args_.b, args_.b_strides, work.batch, work.col, work.k_begin, args_.n, args_.b_is_hot);
-    const char* pieces = kPresplit ? SplitB::origin(args_, f16_) + SplitB::offset(args_, work, f16_) : nullptr;
+    const char* pieces = kPresplit ? SplitB::pieces(args_, work, f16_) : nullptr;
     for (int k = 0; k < work.k_count; pieces += bytes) {
 #pragma unroll 1
       for (int end = k + depth(); k < end; k += kRawDepth, raw_.advance()) {
@@ -145,7 +156,7 @@ class Tensor {
     }
   }
 
-  void convert(const Work& work) {
+  void convert(const Task& work) {
     for (int k = 0; k < work.k_count; k += kRawDepth, raw_.advance(), planes_.advance()) {
       raw_.await_full();
       planes_.await_empty();
@@ -156,102 +167,97 @@ class Tensor {
     }
   }
 
-  void consume(const Work& work) {
-    int warp = cutlass::canonical_warp_idx_sync(), row = warp * 16 + opaque(threadIdx.x) % 32 / 4;
+  // With a presplit b, an earlier launch has looked for Gram matrices, and one sample serves for good.
+  Care care_for(const Task& work) {
+    if constexpr (kPresplit) return {false, is_short() && sample_.one_signed};
+    if ((is_short() || args_.m == args_.n) && (sample_bit_ *= 2) == 0)
+      sample_.template take<kM, kN>(args_, work.index), sample_bit_ = 1;
+    bool symmetric = sample_.symmetric & sample_bit_;
+    return {symmetric, is_short() && (symmetric || sample_.one_signed)};
+  }
+
+  void consume(const Task& work) {
+    int warp = cutlass::canonical_warp_idx_sync();
+    Care care = care_for(work);
     if (kConsumers > 1 && work.row + warp / 4 * 64 >= args_.m) return pass_by(work);
-    float scales[2];
-#pragma unroll
-    for (int i = 0; i < 2; ++i)
-      scales[i] =
-          reciprocal_of_power(f16_ ? RowNumbers{args_}.unscales_a(work.batch)[work.row + row + 8 * i] : kBf16Unscale);
-    unsigned offset = opaque(A::at(row, threadIdx.x % 4 * 8));
+    auto has = [&](int panel) { return has_panel(work, panel); };
+    Summer<Config, Shared, decltype(has)> summer{args_, shared_, raw_, planes_, has};
     Totals totals = {};
-    SplitB::with_format(f16_, [&](auto format) { sum<decltype(format)>(work, offset, scales, totals); });
-    float unscale[2] = {reciprocal_of_power(scales[0]), reciprocal_of_power(scales[1])};
-    Store::store(args_, work, work.row + warp * 16, reinterpret_cast<float (&)[kN / 2]>(totals), unscale,
-                 f16_ ? RowNumbers{args_}.unscales_b(work.batch) : nullptr, shared_.patches[warp]);
+    for (int left = work.k_count, depth; left > 0; left -= depth) {
+      depth = min(left, args_.chain_length);
+      SplitB::with_format(f16_, [&](auto format) {
+        if constexpr (format.kPlanes == Bf16x6::kPlanes) summer.sum(format, depth, care, totals);
+        else
+          summer.sum(format, depth, reciprocal_of_power(row_unscale(work, 0)),
+                     reciprocal_of_power(row_unscale(work, 1)), totals);
+      });
+      if (work.k_count > args_.chain_length) carry(left != work.k_count, left != depth, totals);
+    }
+    bool mended = (!f16_ || Config::kArithmetic != Arithmetic::guarded) && mend(work, warp / 4, totals);
+    float unscale = mended ? 1 : kBf16Unscale * kBf16Unscale;
+    Unscales unscales{{unscale, unscale}};
+    if (f16_)
+      unscales = {{row_unscale(work, 0), row_unscale(work, 1)},
+                  RowNumbers{args_}.unscales_b(work.batch),
+                  nudge_share<F16x3>(work.k_count)};
+    auto& all = reinterpret_cast<float (&)[kN / 2]>(totals);
+    int row = work.row + warp * 16;
+    if (row >= args_.m) return;
+    if constexpr (kPresplit)
+      if (work.mirrored) return Store::store_mirrored(args_, work, row, all, unscales, shared_.patches[warp]);
+    Store::store(args_, work, row, all, unscales, shared_.patches[warp]);
+  }
+
+  float row_unscale(const Task& work, int lower) const {
+    return RowNumbers{args_}.unscales_a(work.batch)[work.row + upper_row() + 8 * lower];
+  }
+
+  // The second level of a long sum lies in the workspace, where each thread has its own places.
+  void carry(bool earlier, bool more, Totals& totals) {
+    constexpr int kThreads = 32 * kConsumerWarps;
+    float4* place = args_.region<float4>(kCarriesRegion) + i64(blockIdx.x) * (kM * kN / 4) + opaque(threadIdx.x);
+#pragma unroll
+    for (int i = 0; i < kN / 8; ++i) {
+      float* four = totals[i / (kPanel / 8)] + i % (kPanel / 8) * 4;
+      float4 before = earlier ? place[i * kThreads] : float4{};
+      float4 sums{four[0] + before.x, four[1] + before.y, four[2] + before.z, four[3] + before.w};
+      if (more) place[i * kThreads] = sums, sums = {};
+      four[0] = sums.x, four[1] = sums.y, four[2] = sums.z, four[3] = sums.w;
+    }
+  }
+
+  // Replaces the totals that are not finite, and no others, so that one row's Inf changes no bit of another's.
+  // If there are any, it undoes bf16x6's scale on the rest. Under f16x3 they are Inf or NaN at any scale.
+  bool mend(const Task& work, int warpgroup, Totals& totals) {
+    auto& all = reinterpret_cast<float (&)[kN / 2]>(totals);
+    float poison[4] = {};  // products of pairs say sooner that all is well, unless they overflow
+#pragma unroll
+    for (int i = 0; i < kN / 4; ++i) poison[i % 4] = fmaf(all[2 * i], all[2 * i + 1], poison[i % 4]);
+    if (!Mender::any(!isfinite(poison[0] + poison[1] + (poison[2] + poison[3])), warpgroup)) return false;
+    float found = 0;
+#pragma unroll
+    for (float total : all) found = fmaf(total, 0.0f, found);
+    if (!Mender::any(found != 0, warpgroup)) return false;
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel)
+      if (has_panel(work, panel))
+        Mender::multiply(args_, work, work.row + 64 * warpgroup, work.col + panel * kPanel, warpgroup,
+                         shared_.patches[4 * warpgroup], [&](int i, float sum) {
+                           constexpr float kUnscale = Config::kArithmetic == Arithmetic::f16x3 ? 1 : kBf16Unscale;
+                           float& total = totals[panel][i];
+                           total = isfinite(total) ? total * (kUnscale * kUnscale) : sum;
+                         });
+    return true;
   }
 
   // A warpgroup whose rows lie past the result only keeps the rings turning.
-  void pass_by(const Work& work) {
+  void pass_by(const Task& work) {
 #pragma unroll 1
     for (int k = 0; k < work.k_count; k += depth()) {
       for (int i = 0; i < depth(); i += kRawDepth, raw_.advance()) raw_.await_full(), raw_.release();
       for (int panel = 0; panel < kPanels && has_panel(work, panel); ++panel, planes_.advance())
         planes_.await_full(), planes_.release();
     }
-  }
-
-  template <class Format>
-  void sum(const Work& work, unsigned offset, const float (&scales)[2], Totals& totals) {
-    for (int k = 0; k < work.k_count; k += Format::kDepth) {
-      Pieces<Format> pieces;
-#pragma unroll
-      for (int part = 0; part < Format::kDepth; part += kRawDepth) split<Format>(offset, scales, part, pieces);
-#pragma unroll
-      for (int panel = 0; panel < kPanels; ++panel)
-        if (has_panel(work, panel)) add_panel<Format>(pieces, totals[panel]);
-    }
-  }
-
-  // Takes 8 values of each of the thread's two rows from the next raw tile, as the pieces from `k` on.
-  template <class Format>
-  void split(unsigned offset, const float (&scales)[2], int k, Pieces<Format>& pieces) {
-    float values[2][8];
-    raw_.await_full();
-#pragma unroll
-    for (int half = 0; half < 2; ++half)
-      A::template read<8>(shared_.raw[raw_.stage], offset, 8 * half, 0, values[half]);
-    raw_.release();
-    raw_.advance();
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {  // wgmma's order: a pair of the upper row, the same of the lower, the next pair
-      float* pair = values[i % 2] + i / 2 * 2;
-      float scale = Format::kPlanes == 2 ? scales[i % 2] : 1 / kBf16Unscale;
-      pair[0] *= scale, pair[1] *= scale;
-#pragma unroll
-      for (int plane = 0; plane < Format::kPlanes; ++plane) {
-        unsigned& piece = pieces[plane][k / 16 + i / 4][i % 4];
-        piece = Format::peel(pair[0], pair[1]);
-        cute::warpgroup_fence_operand(piece);
-      }
-    }
-  }
-
-  // Multiplies by the next panel in the ring. The tensor core truncates as it adds, so it starts from zero and takes
-  // the smallest products first; the CUDA cores keep the totals.
-  template <class Format>
-  void add_panel(const Pieces<Format>& a, float (&totals)[kPanel / 2]) {
-    using Mma = cute::conditional_t<Format::kPlanes == 2, typename Config::MmaF16, typename Config::MmaBf16>;
-    // An unswizzled descriptor, in units of 16 bytes: 8 x 8 blocks lie kPanel apart along k and 8 apart along n.
-    uint64_t b = (cute::cast_smem_ptr_to_uint(shared_.planes[planes_.stage]) & 0x3FFFF) >> 4 | uint64_t(kPanel) << 16 |
-                 uint64_t(8) << 32;
-    float sums[kPanel / 2];
-    planes_.await_full();
-    cute::warpgroup_arrive();
-    bool add = false;
-#pragma unroll
-    for (int order = Format::kPlanes - 1; order >= 0; --order)
-#pragma unroll
-      for (int plane = 0; plane <= order; ++plane)
-#pragma unroll
-        for (int k = 0; k < Format::kDepth; k += 16, add = true)
-          issue<Mma>(a[plane][k / 16], b + ((order - plane) * Format::kDepth + k) / 8 * kPanel, sums, add,
-                     cute::make_int_sequence<kPanel / 2>());
-    cute::warpgroup_commit_batch();
-    cute::warpgroup_wait<0>();
-#pragma unroll
-    for (float& sum : sums) cute::warpgroup_fence_operand(sum);
-    planes_.release();
-    planes_.advance();
-#pragma unroll
-    for (int i = 0; i < kPanel / 2; ++i) totals[i] += sums[i];
-  }
-
-  template <class Mma, int... kIndex>
-  static void issue(const unsigned (&a)[4], uint64_t b, float* sums, bool add, cute::int_sequence<kIndex...>) {
-    using cute::SM90::GMMA::ScaleOut;
-    Mma::fma(a[0], a[1], a[2], a[3], b, sums[kIndex]..., add ? ScaleOut::One : ScaleOut::Zero);
   }
 };
 

@@ -11,7 +11,6 @@ from gemm.problem.problem import ceil_div, power_of_two_from
 
 WARPGROUP_THREADS, WARPGROUP_ROWS, WARP_ROWS = 128, 64, 16
 MAX_PANEL = 128  # a thread holds a panel's sums beside the tile's totals
-PATCH_FLOATS = 640  # of a warp's way to the result: tensor_store.cuh
 BARRIER_BYTES = 16  # of one stage: full and empty
 FLOAT_BYTES = ITEMSIZES["float32"]
 
@@ -50,6 +49,11 @@ class TensorTile:
             return 4, 4
         return (4, 2) if self.rows == self.width == 64 else (4 if self.width > 64 else 5, 3)
 
+    @property
+    def patch_floats(self) -> int:
+        """A warp's way to the result, and a quarter of plain.cuh's ring, which is deep where memory sets the pace."""
+        return 800 if self.rows == 64 or self.width > 64 or self.presplit else 1200 if self.width == 64 else 2000
+
     def shared_bytes(self, arithmetic: str) -> int:
         """tensor.cuh draws the layout."""
         raw, planes = self.stages
@@ -57,7 +61,7 @@ class TensorTile:
         return (
             raw * raw_rows * RAW_DEPTH * FLOAT_BYTES
             + planes * self.panel * FORMATS[arithmetic][0].step_bytes
-            + self.rows // WARP_ROWS * PATCH_FLOATS * FLOAT_BYTES
+            + self.rows // WARP_ROWS * self.patch_floats * FLOAT_BYTES
             + (raw + planes) * BARRIER_BYTES
         )
 
@@ -77,7 +81,7 @@ TILES = tuple(tile for plain in _UNSWAPPED for tile in (plain, replace(plain, sw
 def source(tile: TensorTile, arithmetic: str, a_along_k: bool, b_along_k: bool, out_along_rows: bool) -> str:
     """A swapped tile has its mirror image's."""
     mma = "cute::SM90::GMMA::MMA_64x{0}x16_F32{1}{1}_RS<kMajor, kMajor>"
-    text = f"""{preparation.CONSTANTS}{constants(kPatchFloats=PATCH_FLOATS)}#include "hopper/tensor.cuh"
+    text = f"""{preparation.CONSTANTS}{constants(kPatchFloats=tile.patch_floats)}#include "hopper/tensor.cuh"
 struct Config {{
   static constexpr auto kArithmetic = gemm::Arithmetic::{arithmetic};
   static constexpr int kRows = {tile.rows}, kPanel = {tile.panel}, kPanels = {tile.panels};

@@ -13,6 +13,7 @@ struct Evidence {
   struct Operand {
     int misses[kLevels];  // sampled values under 2^-binades(level) of their row's largest
     int wide_integers;    // whether a row may hold integers that need both pieces
+    int one_signed;       // in 256ths: how far the signs within the rows of any one block are from balance
   } a, b;
   int planes_are_f16;  // which split `presplit` wrote
 
@@ -23,7 +24,7 @@ struct Evidence {
 #pragma unroll
       for (int j = 0; j < kLevels; ++j)
         dense |= kGuardSample - a.misses[i] - b.misses[j] >= 1 << max(3, binades(i) + binades(j) - 13);
-    return dense && !(a.wide_integers && b.wide_integers);
+    return dense && !(a.wide_integers && b.wide_integers) && a.one_signed * b.one_signed <= 256 * 256 / 4;
   }
 };
 static_assert(sizeof(Evidence) == kEvidenceBytes);
@@ -101,11 +102,12 @@ class Guard {
   // Joins the spans into each row's scale, and holds a sample of the row against its largest magnitude.
   static void tally(const Arguments& args) {
     __shared__ __align__(128) float tiles[kTallyTiles * kTallyRows * kRawDepth];
-    __shared__ unsigned largest[kTallyRows], fractional[kTallyRows], misses[Evidence::kLevels][kTallyRows];
+    __shared__ unsigned largest[kTallyRows], fractional[kTallyRows], positive[kTallyRows],
+        misses[Evidence::kLevels][kTallyRows];
     __shared__ Evidence::Operand found;
     RowNumbers rows{args};
     int row = threadIdx.x % 32, warp = threadIdx.x / 32, number = blockIdx.x * kTallyRows + row;
-    if (warp == 0) largest[row] = fractional[row] = 0;
+    if (warp == 0) largest[row] = fractional[row] = positive[row] = 0;
     static_assert(kTallyWarps == Evidence::kLevels, "each warp looks after one level");
     misses[warp][row] = 0;
     __syncthreads();
@@ -128,7 +130,7 @@ class Guard {
       atomicMax(largest + row, top);
       commit_copies(), await_copies();
 
-      float whole_top = __uint_as_float(largest[row]), missed[Evidence::kLevels] = {};
+      float whole_top = __uint_as_float(largest[row]), missed[Evidence::kLevels] = {}, positives = 0;
       bool has_fraction = false, matters = __any_sync(~0u, may_be_wide_integer(whole_top));
 #pragma unroll
       for (int i = 0; i < kTallyTiles; ++i) {
@@ -139,11 +141,15 @@ class Guard {
 #pragma unroll
           for (float value : values)
             missed[level] += fabsf(value) < whole_top / (1 << Evidence::binades(level)) ? 1.0f : 0.0f;
+#pragma unroll
+        for (float value : values)
+          positives += value >= whole_top / (1 << Evidence::binades(Evidence::kLevels - 1)) ? 1.0f : 0.0f;
         if (matters)
 #pragma unroll
           for (float value : values) has_fraction |= value != truncf(value);
       }
       atomicOr(fractional + row, has_fraction);
+      atomicAdd(positive + row, unsigned(positives));
 #pragma unroll
       for (int level = 0; level < Evidence::kLevels; ++level) atomicAdd(&misses[level][row], unsigned(missed[level]));
     });
@@ -156,7 +162,10 @@ class Guard {
     int worst = __reduce_max_sync(~0u, scalable ? misses[warp][row] : kGuardSample);
     bool wide = __any_sync(~0u, may_be_wide_integer(top) && !fractional[row]);
     if (row == 0) found.misses[warp] = worst;
-    if (threadIdx.x == 0) found.wide_integers = wide;
+    int large = top == 0 ? 0 : kGuardSample - misses[Evidence::kLevels - 1][row];  // the values whose signs count
+    int excess = __reduce_add_sync(~0u, top == 0 ? 0 : abs(2 * int(positive[row]) - large));
+    large = __reduce_add_sync(~0u, large);
+    if (threadIdx.x == 0) found.wide_integers = wide, found.one_signed = 256 * excess / max(large, 1);
     __syncthreads();
     if (warp > 0) return;
     args.region<float>(kScalesRegion)[number] = __uint_as_float((max(exponent, 15u) - 14) << 23);

@@ -25,7 +25,9 @@ GUARD_SAMPLE = 256  # the k that the guard looks at, and so the least at which i
 SURVEY_ROWS = SURVEY_SPAN = 128
 TALLY_ROWS = 32
 WORD_BYTES = 4  # of a surveyed value, a maximum and a scale
-EVIDENCE_BYTES = 44
+EVIDENCE_BYTES = 52
+PLANES_BYTES = 800 << 20  # past this, b is split and multiplied some columns at a time
+GRAM_BLOCKS = 256  # that share the comparing of a with b
 
 
 class Regions(NamedTuple):
@@ -33,6 +35,8 @@ class Regions(NamedTuple):
     maxima: int  # each row's largest magnitude in each span of k
     scales: int
     evidence: int
+    verdicts: int  # on whether b holds the values of a
+    carries: int = 0  # the second level of long sums
 
 
 CONSTANTS = split.CONSTANTS + constants(
@@ -41,6 +45,7 @@ CONSTANTS = split.CONSTANTS + constants(
     kSurveyRows=SURVEY_ROWS,
     kSurveySpan=SURVEY_SPAN,
     kTallyRows=TALLY_ROWS,
+    kGramBlocks=GRAM_BLOCKS,
     kEvidenceBytes=EVIDENCE_BYTES,
     **{f"k{name.title()}Region": slot for slot, name in enumerate(Regions._fields)},
 )
@@ -49,8 +54,15 @@ CONSTANTS = split.CONSTANTS + constants(
 class Preparation:
     """For a problem whose b is split ahead of the product, in panels of `panel` rows."""
 
-    def __init__(self, problem: Problem, arithmetic: str, panel: int) -> None:
+    def __init__(self, problem: Problem, arithmetic: str, panel: int, width: int | None = None) -> None:
+        """`parts` are ranges of columns whose pieces fit the workspace, in whole tiles of `width`, or else just one."""
         self._problem, self._arithmetic, self._panel = problem, arithmetic, panel
+        self._step_bytes = panel * DEPTH * FORMATS[arithmetic][-1].planes * PIECE_BYTES
+        n, self.parts = problem.n, [range(problem.n)]
+        if width and self._steps(range(n)) * self._step_bytes > PLANES_BYTES:
+            most = max(PLANES_BYTES // (self._steps(range(width)) * self._step_bytes), 1) * width
+            length = round_up(ceil_div(n, ceil_div(n, most)), width)
+            self.parts = [range(first, min(first + length, n)) for first in range(0, n, length)]
         self._is_packed = bool(problem.packed[1]) and panel == PACKED_PANEL  # what gemm.pack made of b serves
 
     @classmethod
@@ -65,13 +77,25 @@ class Preparation:
         return a if self._is_packed else a + b
 
     @property
+    def gram_parts(self) -> int:
+        p = self._problem
+        return (
+            min(ceil_div(GRAM_BLOCKS, p.count), ceil_div(p.n * p.k, self._panel * DEPTH))
+            if p.m == p.n and p.flops
+            else 0
+        )
+
+    @property
     def regions(self) -> Regions:
         """The bytes of each."""
-        planes = self._steps * self._panel * DEPTH * FORMATS[self._arithmetic][-1].planes * PIECE_BYTES
+        planes, verdicts = (
+            self._steps(self.parts[0]) * self._step_bytes,
+            WORD_BYTES * self._problem.count * self.gram_parts,
+        )
         if not is_scaled(self._arithmetic):
-            return Regions(planes, 0, 0, 0)
+            return Regions(planes, 0, 0, 0, verdicts)
         scales = WORD_BYTES * self.surveyed_rows
-        return Regions(planes, scales * ceil_div(self._problem.k, SURVEY_SPAN), scales, EVIDENCE_BYTES)
+        return Regions(planes, scales * ceil_div(self._problem.k, SURVEY_SPAN), scales, EVIDENCE_BYTES, verdicts)
 
     @property
     def packed_regions(self) -> list[int]:
@@ -90,7 +114,7 @@ class Preparation:
         (a_bytes, b_bytes), scaled, terms = counts.operand_bytes(self._problem), is_scaled(self._arithmetic), {}
         b_bytes *= not self._is_packed
         if b_bytes or scaled:
-            terms["presplit launch"] = 2.0
+            terms["presplit launch"] = 2.0 * len(self.parts)
             terms[f"presplit {FORMATS[self._arithmetic][0].name}"] = counts.transfer(2.5 * b_bytes, gpu)
         if scaled:
             terms["survey launches"] = 5.0
@@ -99,24 +123,27 @@ class Preparation:
         return terms
 
     def launches(self, builder: Builder, schedule: Schedule, swapped: bool, gpu: Gpu) -> list[Launch]:
+        """Those that come before the product of the schedule's columns."""
         k, rows, scaled, launches = self._problem.k, self.surveyed_rows, is_scaled(self._arithmetic), []
 
         def add(kernel: str, blocks: int, shared_bytes: int = 0) -> None:
-            launches.append(builder.launch(kernel, schedule, swapped, RAW_THREADS, shared_bytes, blocks))
+            launches.append(
+                builder.launch(kernel, schedule, swapped, RAW_THREADS, shared_bytes, blocks, gram_parts=self.gram_parts)
+            )
 
-        if scaled:
+        if scaled and not schedule.columns.start:
             add("survey", rows // SURVEY_ROWS * ceil_div(k, SURVEY_SPAN), WORD_BYTES * SURVEY_ROWS * SURVEY_SPAN)
             add("tally", rows // TALLY_ROWS)
+        comparing = 0 if schedule.columns.start else min(self._problem.count * self.gram_parts, GRAM_BLOCKS)
         if not self._is_packed:
-            add("presplit", self._steps)
-        elif scaled or k >= GUARD_SAMPLE:  # only the GPU knows which split was kept
-            add("presplit", min(self._steps, 6 * gpu.sms))
+            add("presplit", comparing + self._steps(schedule.columns))
+        elif scaled or k >= GUARD_SAMPLE or self.gram_parts:  # only the GPU knows which split was kept
+            add("presplit", comparing + min(self._steps(schedule.columns), 6 * gpu.sms))
         return launches
 
-    @property
-    def _steps(self) -> int:
+    def _steps(self, columns: range) -> int:
         p = self._problem
-        return prod(p.distinct(p.b)) * ceil_div(p.n, self._panel) * ceil_div(p.k, DEPTH)
+        return prod(p.distinct(p.b)) * ceil_div(len(columns), self._panel) * ceil_div(p.k, DEPTH)
 
 
 def alone(problem: Problem) -> Problem:
@@ -127,6 +154,6 @@ def alone(problem: Problem) -> Problem:
 def entry_points(arithmetic: str, panel: int, a_along_k: bool, b_along_k: bool) -> str:
     """For a source that has CONSTANTS and includes planes.cuh."""
     guard = f"gemm::Guard<{a_along_k:d}, {b_along_k:d}>"
-    planes = f"gemm::Planes<gemm::Arithmetic::{arithmetic}, {panel}, {b_along_k:d}>"
+    planes = f"gemm::Planes<gemm::Arithmetic::{arithmetic}, {panel}, {a_along_k:d}, {b_along_k:d}>"
     owners = ({"survey": guard, "tally": guard} if is_scaled(arithmetic) else {}) | {"presplit": planes}
     return "".join(entry_point(name, f"{owner}::{name}", RAW_THREADS, resident=3) for name, owner in owners.items())

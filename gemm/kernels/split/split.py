@@ -8,6 +8,7 @@ from gemm.problem.problem import Problem
 RAW_DEPTH = 32  # the k of a tile of float32 values
 RAW_THREADS = 128  # that fill or split one
 PIECE_BYTES = 2
+SHORT_DEPTH = 128  # up to this k, bf16x6 sums half a step at a time, and is not nudged
 
 
 class Format(NamedTuple):
@@ -27,6 +28,7 @@ FORMATS = {"bf16x6": (BF16X6,), "f16x3": (F16X3,), "guarded": (F16X3, BF16X6)}  
 
 CONSTANTS = constants(
     kRawDepth=RAW_DEPTH,
+    kShortDepth=SHORT_DEPTH,
     kRawThreads=RAW_THREADS,
     kBf16Planes=BF16X6.planes,
     kBf16Depth=BF16X6.depth,
@@ -40,7 +42,10 @@ def is_scaled(arithmetic: str) -> bool:
     return arithmetic != "bf16x6"
 
 
-def longest_slice(problem: Problem, arithmetic: str) -> int:
-    """128 float32 additions in a row stay under 2^-22. cuBLAS adds far more than 256 where the result is large."""
+def chain_length(problem: Problem, arithmetic: str) -> int:
+    """The most k that is summed at one level.
+
+    128 float32 additions in a row stay under 2^-22. cuBLAS adds far more than 256 where the result is large.
+    """
     additions = 256 if problem.outputs >= 2**21 and min(problem.m, problem.n) >= 256 else 128
     return additions * FORMATS[arithmetic][-1].depth

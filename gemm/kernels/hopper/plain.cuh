@@ -1,0 +1,113 @@
+// Plain float32 multiply-adds for a consumer warpgroup's 64 rows. Inf, NaN and overflow of the scaled values all end as
+// a non-finite total, and this gives the right one.
+//
+// The loader has gone on to the next tile, so the warpgroup loads for itself, through a ring in its four patches:
+//
+//   a stage    kDepth lines, one for each k    | a: 64 rows | b: kPanel columns | 4 of padding |
+//
+// A thread has 4 of its warp's 16 rows, and a run of columns in each block of 32. Its neighbours in a quad read the
+// same rows or the same columns, which halves the time of a read.
+#pragma once
+#include "common/copy.cuh"
+
+namespace gemm {
+
+template <int kPanel, bool kAlongKA, bool kAlongKB, int kPatchFloats, bool kIsTight>
+class Plain {
+  static constexpr int kRows = 64, kThreads = 128, kCols = power_of_two_from(kPanel), kPitch = kRows + kCols + 4;
+  static constexpr int kLines = 4 * kPatchFloats / kPitch, kDepth = kLines >= 48 ? 16 : 8, kStages = kLines / kDepth;
+  static constexpr int kBlock = smaller(kPanel, 32), kBlocks = kPanel / kBlock, kRun = kBlock / 8;
+  static constexpr int kUnrolled = kIsTight ? 1 : kDepth;  // with no registers to read ahead into
+  static_assert(kStages >= 2);
+  using Run = cutlass::AlignedArray<float, kRun>;
+  using Mine = Run[kBlocks][4];
+
+  template <bool kAlongK>
+  struct Where {
+    static int swizzle(int) { return 0; }
+    static int index(int, int line, int position) {
+      return kAlongK ? position * kPitch + line : line * kPitch + position;
+    }
+  };
+
+  static int first_row(unsigned lane) { return lane % 2 * 4 + lane / 16 * 8; }
+  static int first_col(unsigned lane) { return lane / 2 % 8 * kRun; }
+
+ public:
+  // Whether any thread of the warpgroup says so. Each warpgroup has a barrier of its own.
+  static bool any(bool mine, int warpgroup) {
+    int found;
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.cta.red.or.aligned.pred p, %2, 128, p; selp.u32 %0, 1, 0, p; }"
+        : "=r"(found)
+        : "r"(int(mine)), "r"(1 + warpgroup)
+        : "memory");
+    return __any_sync(~0u, found);  // which tells the compiler that the warp stays together
+  }
+
+  // For the 64 x kPanel block at `row` and `col`. Calls give(i, sum) with each of the thread's sums in wgmma's order.
+  template <class Give>
+  static void multiply(const Arguments& args, const Work& work, int row, int col, int warpgroup, float* stages,
+                       Give give) {
+    unsigned thread = opaque(threadIdx.x) % kThreads;
+    // A copy that transposes goes value by value, as a hot operand's does.
+    TileReader<1, kRows, kDepth, kAlongKA, kThreads> a(args.a, args.a_strides, work.batch, row, work.k_begin, 1,
+                                                       args.m - row, kAlongKA);
+    TileReader<1, kCols, kDepth, kAlongKB, kThreads> b(args.b, args.b_strides, work.batch, col, work.k_begin, 1,
+                                                       min(kPanel, args.n - col), kAlongKB);
+    Mine sums = {};
+    meet(warpgroup);
+    int k = (1 - kStages) * kDepth, filling = 0;
+#pragma unroll 1
+    do {
+      if (int ahead = k + (kStages - 1) * kDepth; ahead < work.k_count) {
+        float* stage = stages + filling * kDepth * kPitch;
+        a.template read<Where<kAlongKA>>(stage, ahead, work.k_count - ahead, thread);
+        b.template read<Where<kAlongKB>>(stage + kRows, ahead, work.k_count - ahead, thread);
+      }
+      commit_copies();
+      if (++filling == kStages) filling = 0;
+      if (k >= 0) add_stage(stages + filling * kDepth * kPitch, thread, sums);
+      asm volatile("cp.async.wait_group %0;" ::"n"(kStages - 2) : "memory");
+      meet(warpgroup);
+    } while ((k += kDepth) < work.k_count);
+    rearrange(sums, stages + thread / 32 * kPatchFloats, thread % 32, give);
+  }
+
+ private:
+  static void meet(int warpgroup) { asm volatile("barrier.cta.sync.aligned %0, 128;" ::"r"(1 + warpgroup) : "memory"); }
+
+  static void add_stage(const float* stage, unsigned thread, Mine& sums) {
+    const float *a = stage + thread / 32 * 16 + first_row(thread % 32), *b = stage + kRows + first_col(thread);
+#pragma unroll(kUnrolled)
+    for (int k = 0; k < kDepth; ++k) {
+      auto x = *reinterpret_cast<const cutlass::AlignedArray<float, 4>*>(a + k * kPitch);
+#pragma unroll
+      for (int block = 0; block < kBlocks; ++block) {
+        Run y = *reinterpret_cast<const Run*>(b + k * kPitch + block * kBlock);
+#pragma unroll
+        for (int i = 0; i < 4 * kRun; ++i)
+          sums[block][i / kRun][i % kRun] = fmaf(x[i / kRun], y[i % kRun], sums[block][i / kRun][i % kRun]);
+      }
+    }
+  }
+
+  // Through the warp's own patch, a block at a time.
+  template <class Give>
+  static void rearrange(const Mine& sums, float* patch, unsigned lane, Give give) {
+    constexpr int kLine = 40;
+#pragma unroll
+    for (int block = 0; block < kBlocks; ++block) {
+      __syncwarp();
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        *reinterpret_cast<Run*>(patch + (first_row(lane) + i) * kLine + first_col(lane)) = sums[block][i];
+      __syncwarp();
+#pragma unroll
+      for (int i = 0; i < kBlock / 2; ++i)
+        give(block * kBlock / 2 + i, patch[(lane / 4 + i / 2 % 2 * 8) * kLine + i / 4 * 8 + lane % 4 * 2 + i % 2]);
+    }
+  }
+};
+
+}  // namespace gemm
