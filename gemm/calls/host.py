@@ -91,4 +91,4 @@ def _by_numpy(call: Call, signature: Signature, host: Host, types: tuple[str, ..
 
 @cache
 def _warn_once() -> None:
-    warnings.warn("there is no NVIDIA GPU here, so gemm computes host arrays with NumPy", NoGpuWarning, stacklevel=7)
+    warnings.warn("there is no NVIDIA GPU here, so gemm computes host arrays with NumPy", NoGpuWarning, stacklevel=8)

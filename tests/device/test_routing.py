@@ -203,3 +203,11 @@ driver.cuInit(0)
 print(driver.cuDevicePrimaryCtxGetState(0)[2])
 """
     assert python(code).stdout == "0 False\n0\n"
+
+
+def test_a_tensor_subclass_is_routed_on_the_short_path_too(monkeypatch):
+    a = full((512, 512)).as_subclass(type("Tagged", (torch.Tensor,), {}))
+    with gemm.torch.enabled():
+        assert our_launches(lambda: a @ a) == 1
+        monkeypatch.delattr("gemm.frameworks.torch.routing.Call")
+        assert (a @ a == 512).all()

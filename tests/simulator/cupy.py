@@ -1,29 +1,19 @@
 """As much of CuPy as the library and its tests use: NumPy arrays that tell a device and a pointer."""
 
-import threading
 import weakref
-from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
 from cuda.bindings.driver import CUstreamCaptureMode
 
+from simulator.current import Current
 from simulator.launches import array_at
 
 
 def module(driver):
     """`cupy` and `cupy.cuda`."""
-    current = type("Current", (threading.local,), {"device": 0, "stream": 0})()
-
-    @contextmanager
-    def setting(name, value):
-        before = getattr(current, name)
-        setattr(current, name, value)
-        try:
-            yield
-        finally:
-            setattr(current, name, before)
+    current = Current()
 
     class ndarray(np.ndarray):
         __module__ = "cupy"
@@ -55,7 +45,7 @@ def module(driver):
             return 0, self.ptr
 
         def __enter__(self):
-            self._setting = setting("stream", self.ptr)
+            self._setting = current.setting("stream", self.ptr)
             return self._setting.__enter__()
 
         def __exit__(self, *error):
@@ -77,7 +67,7 @@ def module(driver):
     cupy, cuda = ModuleType("cupy"), ModuleType("cupy.cuda")
     vars(cuda).update(
         Stream=Stream,
-        Device=lambda index: setting("device", index),
+        Device=lambda index: current.setting("device", index),
         get_device_id=lambda: current.device,
         get_current_stream=lambda device=None: Stream(ptr=current.stream),
     )

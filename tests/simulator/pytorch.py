@@ -4,13 +4,13 @@ A tensor is on the first GPU, unless `placed` put it on another or on the host.
 """
 
 import ctypes
-import threading
-from contextlib import contextmanager
 
 import torch
 
+from simulator.current import Current
+
 HOST = -1
-current = type("Current", (threading.local,), {"stream": 0, "device": 0})()
+current = Current()
 allocator = type("Allocator", (), {"largest": float("inf"), "count": 0, "in_flight": []})()
 
 
@@ -26,18 +26,8 @@ def device_of(x):
         return 0
 
 
-@contextmanager
-def setting(name, value):
-    before = getattr(current, name)
-    setattr(current, name, value)
-    try:
-        yield
-    finally:
-        setattr(current, name, before)
-
-
 def using(device, stream):
-    return setting("stream", stream)
+    return current.setting("stream", stream)
 
 
 def install(driver):
@@ -62,7 +52,7 @@ def install(driver):
 
     private.same_metadata, private.empty_strided = same_metadata, empty_strided
     private.current_stream, private.current_device = lambda device: current.stream, lambda: current.device
-    private.on_device = lambda device: setting("device", device)
+    private.on_device = lambda device: current.setting("device", device)
 
     from gemm.frameworks.torch import arrays, switch
 

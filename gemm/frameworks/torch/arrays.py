@@ -59,7 +59,7 @@ class Tensors(Framework):
         return torch.from_numpy(x)
 
     def reader(self, x: Tensor) -> Reader | None:
-        if type(x) not in _PLAIN or x.is_neg() or private.is_zero_tensor(x):
+        if x.is_neg() or private.is_zero_tensor(x):
             return None
         matches, itemsize, reach = private.same_metadata(x), x.element_size(), _reach(x)
 
@@ -112,7 +112,7 @@ class Torch(Tensors):
         return "is under a transform" if private.is_wrapper(x) or private.is_tracing() else None
 
     def reader(self, x: Tensor) -> Reader | None:
-        read = super().reader(x)
+        read = super().reader(x) if type(x) in _PLAIN else None
         if read and x.requires_grad:
             return lambda other: None if is_grad_enabled() else read(other)
         return read

@@ -37,7 +37,7 @@ def kernel(overload: str, original: Callable[..., Tensor], keys: object) -> Call
         out, alpha, beta, usual = None, ONE, None, reasons and a.dtype is float32
         if options:
             out, alpha, beta = options.get("out"), options.get("alpha", ONE), options.get("beta")
-            usual = usual and _is_usual(alpha) and (not beta or _is_usual(beta))
+            usual = usual and _is_usual(alpha) and (beta is None or _is_usual(beta, least=0))
         if not usual or float32_precision("cuda", "matmul") == "tf32":
             return original(keys, *tensors, **options)
         key = (a.shape, b.shape)
@@ -61,9 +61,9 @@ def kernel(overload: str, original: Callable[..., Tensor], keys: object) -> Call
     return routed
 
 
-def _is_usual(factor: Any) -> bool:
+def _is_usual(factor: Any, least: float = 2 * ROUNDS_TO_ZERO) -> bool:
     """With alpha 0, PyTorch's answer to a NaN in a depends on the kernel that it picks."""
-    return type(factor) in (int, float) and ROUNDS_TO_ZERO < abs(factor) <= FLOAT32_MAX
+    return type(factor) in (int, float) and least <= abs(factor) <= FLOAT32_MAX
 
 
 def _binding(call: Call, rank: int) -> Allocating | None:
