@@ -91,7 +91,7 @@ def captured():
     with on(stream):
         yield graph
     work, memory = DRIVER.cuStreamEndCapture(stream)[1], simulated.allocator.in_flight
-    graph.replay, graph.memory = lambda: DRIVER.cuGraphLaunch(work, 0), memory
+    graph.replay = lambda kept=memory: DRIVER.cuGraphLaunch(work, 0)
 
 
 def allocations():
