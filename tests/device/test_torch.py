@@ -311,3 +311,13 @@ print([[result.unique().item() for result in results], [frame for frame in frame
     # matmul becomes the operator. A function that is older than PyTorch's import is entered once, and no further.
     entries = ("matmul.py", *("elementwise.py", "entry.py") * (not imports.startswith("import torch")))
     assert [frame for frame in frames if not frame[0].endswith(entries)] == []
+
+
+def test_a_lazily_negated_view_of_a_freed_storage_is_refused():
+    (a,) = tensors((4, 4))
+    for place in (lambda x: x, on_host):
+        pairs = place(torch.complex(a, a))
+        negated = pairs.conj().imag
+        pairs.untyped_storage().resize_(0)
+        with pytest.raises(ValueError, match="a reaches 128 bytes into a storage of 0"):
+            gemm.matmul(negated, place(a))

@@ -139,16 +139,16 @@ def _in_memory(x: Tensor, name: str) -> Tensor:
     """A tensor whose memory holds its values."""
     if x.layout != torch.strided or x.is_nested or private.is_wrapper(x):
         raise TypeError(f"{name} is a {type(x).__name__} with layout {x.layout}: pass a plain dense tensor")
-    if x.is_neg() or private.is_zero_tensor(x):
-        if name == "out":
-            raise ValueError("out is a lazily negated view or an immutable zero: pass a plain tensor")
-        return x.clone()
+    is_zero = private.is_zero_tensor(x)  # which has no memory
+    is_lazy = is_zero or x.is_neg()
+    if is_lazy and name == "out":
+        raise ValueError("out is a lazily negated view or an immutable zero: pass a plain tensor")
     needed, size = (x.storage_offset() + _reach(x)) * x.element_size(), x.untyped_storage().nbytes()
-    if needed > size and x.numel():
+    if needed > size and x.numel() and not is_zero:
         raise ValueError(
             f"{name} reaches {needed:,} bytes into a storage of {size:,}: was the storage freed or resized?"
         )
-    return x
+    return x.clone() if is_lazy else x
 
 
 def _reach(x: Tensor) -> int:
