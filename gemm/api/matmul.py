@@ -52,7 +52,7 @@ def matmul(
 
     values, packed = (b.values, b.offset) if type(b) is Packed else (b, 0)
     try:
-        key: Any = (a.shape, b.shape, out is None, precision)
+        key: Any = (a.shape, b.shape, c is None, out is None, precision)
         if tile is not None or split_k is not None or epilogue is not None or packed:
             key += (tile, split_k, type(split_k), epilogue, packed)
         replays = _replays.get(key, ())

@@ -97,7 +97,7 @@ def _product(a: Tensor, b: Tensor, c: Tensor | None, *options: Any) -> Tensor:
 
 @untraced
 def _compute(a: Tensor, b: Tensor, c: Tensor | None, alpha: float, beta: float, *request: Any) -> Tensor:
-    key = (a.shape, b.shape, request)
+    key = (a.shape, b.shape, c is None, request)
     for replay in _replays.get(key, ()):
         if (result := replay.run(a, b, c, None, NO_EXTRAS, None, alpha, beta, None)) is not None:
             return result
