@@ -44,7 +44,7 @@ class Tensors(Framework):
         if (device := self.device_of(x)) is None:
             raise TypeError(f"{name} is on {x.device}, not on an NVIDIA GPU: {self.to_device}")
         x = _in_memory(x, name)
-        layout = Layout(tuple(x.shape), x.stride(), str(x.dtype).removeprefix("torch."))
+        layout = Layout(tuple(x.shape), x.stride(), dtype_of(x))
         return View(x.data_ptr(), layout, device, current_stream(device), x)
 
     def to_numpy(self, x: Tensor, name: str) -> np.ndarray:
@@ -127,6 +127,10 @@ def _empty(shape: Sizes, strides: Sizes, dtype: torch.dtype, device: int, stream
             return _empty(shape, strides, dtype, device, stream)
     tensor = empty_strided(shape, strides, dtype)
     return tensor, _pointer(tensor)
+
+
+def dtype_of(x: Tensor) -> str:
+    return str(x.dtype).removeprefix("torch.")
 
 
 def needs_gradient(x: Tensor) -> bool:

@@ -14,7 +14,7 @@ from gemm.calls.call import Call, checked_epilogue
 from gemm.calls.execution import execute
 from gemm.dispatch.request import Request
 from gemm.frameworks.torch import private
-from gemm.frameworks.torch.arrays import BELOW_AUTOGRAD, TORCH, needs_gradient
+from gemm.frameworks.torch.arrays import BELOW_AUTOGRAD, TORCH, dtype_of, needs_gradient
 from gemm.problem.layout import Layout
 from gemm.problem.signature import result_shape
 from gemm.runtime.coefficients import coefficients
@@ -48,7 +48,7 @@ def apply(call: Call) -> Tensor:
     a, b, c, out = map(call.arrays.get, ("a", "b", "c", "out"))
     if out is not None and any(map(needs_gradient, call.arrays.values())):
         call.refuse_transformed("out=")
-    call.signature({name: View(0, Layout((), (), _dtype(x))) for name, x in call.arrays.items()})
+    call.signature({name: View(0, Layout((), (), dtype_of(x))) for name, x in call.arrays.items()})
     result_shape({name: tuple(x.shape) for name, x in call.arrays.items()})
     request = call.request
     options = (call.alpha, call.beta, request.precision, request.tile_name, request.split_k)
@@ -171,10 +171,6 @@ def _times(ctx: Any, x: Tensor, y: Tensor) -> Tensor:
 def _as_rows(x: Tensor) -> Tensor:
     """The whole batch as one matrix."""
     return x if x.dim() == 2 else x.reshape(prod(x.shape[:-1]), x.shape[-1])
-
-
-def _dtype(x: Tensor) -> str:
-    return str(x.dtype).removeprefix("torch.")
 
 
 _library.impl("matmul", _compute, "CompositeExplicitAutograd")
