@@ -74,17 +74,16 @@ def _speed(options: Namespace, cases: list[Case], gpu: Gpu) -> int:
     from gemm.tuning.bench import compare, summary
 
     problems = [(case.shape.storage.problem, Request(case.shape.precision)) for case in cases]
-    configs = [choice.choose(problem, gpu, request).config for problem, request in problems]
-    programs = [choice.program(problem, config, gpu) for (problem, _), config in zip(problems, configs, strict=True)]
-    compile_all((source for program in programs for source in program.sources), gpu)
+    choices = [choice.choose(problem, gpu, request) for problem, request in problems]
+    compile_all((source for chosen in choices for source in chosen.program.sources), gpu)
     triton = bool(find_spec("triton")) and not options.no_triton
     rows = list(
         progress(
             compare(cases, options.data or "normal", triton, options.sustained, options.packed), len(cases), "timing"
         )
     )
-    for row, config in zip(rows, configs, strict=True):
-        row["kernel"] = None if options.packed else str(config)
+    for row, chosen in zip(rows, choices, strict=True):
+        row["kernel"] = None if options.packed else str(chosen.config)
     means = summary(rows)
     lines = [
         (

@@ -119,15 +119,15 @@ def compile_(options: Namespace) -> None:
         sources = [source for problem in _problems(options) for source in plan_for(*problem, gpu, None).sources]
     else:
         request = Request.of(options.precision, options.tile, options.split_k)
-        jobs = [
-            (Shape(64, 64, 64, transposes=transposes).storage.problem, Config(tile, 1, "ieee"))
+        programs = [
+            choice.program(Shape(64, 64, 64, transposes=transposes).storage.problem, Config(tile, 1, "ieee"), gpu)
             for tile in gemm.tiles()
             for transposes in TRANSPOSES
             if request.tile in (None, tile)
         ]
         problems = [case.shape.storage.problem for case in (*workloads.built_in(), *workloads.drawn(DRAWN_SHAPES, 0))]
-        jobs += [(problem, choice.choose(problem, gpu, request).config) for problem in problems]
-        sources = [source for problem, config in jobs for source in choice.program(problem, config, gpu).sources]
+        programs += [choice.choose(problem, gpu, request).program for problem in problems]
+        sources = [source for program in programs for source in program.sources]
     counts = compile_all(sources, gpu)
     show(
         options,
