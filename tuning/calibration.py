@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gemm.dispatch import choice, cost
-from gemm.dispatch.request import Request
+from gemm.dispatch import candidates, choice, cost
+from gemm.dispatch.request import DEFAULT
 from gemm.dispatch.shape import Shape
 from gemm.kernels.families import AnyConfig, family_of, find_tile
 from gemm.kernels.family import Config
@@ -19,6 +19,7 @@ from gemm.runtime.device import Device
 from gemm.tuning.rig import Rig
 from gemm.tuning.search import configs_for, search
 
+SHAPES = 800
 PER_FAMILY, SLACK = 14, 2.0
 FALLBACKS = 6  # of a family that seldom wins, but serves precision="ieee"
 LONGEST = 3000  # microseconds, of a config that is measured though it loses
@@ -32,7 +33,8 @@ Sample = dict[str, Any]  # a shape, and [tile, split_k, arithmetic, microseconds
 def configs_to_measure(shape: Shape, gpu: Gpu) -> list[AnyConfig]:
     """Each family's likeliest configs, and a few even where they lose. Also each that has a term with no weight yet."""
     problem, known = shape.storage.problem, cost.fitted_weights()
-    ranked = choice.ranked(problem, gpu, Request(), defaultdict(lambda: 1.0, known))
+    configs = dict.fromkeys([*candidates.candidates(problem, gpu, DEFAULT), *choice.field(problem, gpu, DEFAULT)])
+    ranked = candidates.ranked(problem, gpu, configs, defaultdict(lambda: 1.0, known))
     counts: Counter[object] = Counter()
     chosen = []
     for predicted, config in ranked:

@@ -7,7 +7,7 @@ import numpy as np
 from cuda.bindings import driver
 
 from gemm.api.matmul import matmul
-from gemm.dispatch import choice
+from gemm.dispatch import candidates
 from gemm.frameworks.device_array import DeviceArray
 from gemm.kernels.families import VECTOR_TILE, AnyConfig
 from gemm.kernels.program import WORKSPACE_ALIGNMENT
@@ -66,7 +66,7 @@ class Rig:
 
         If its first run is over `hopeless` microseconds, that time stands.
         """
-        program, stream = choice.program(self.problem, config, self.device.gpu), self.timer.stream
+        program, stream = candidates.program(self.problem, config, self.device.gpu), self.timer.stream
         workspace = self._reserve("workspace", program.workspace_size)
         run = Executable(program, self.device).run
         calls = [partial(run, a, b, 0, out, (), workspace, 1.0, 0.0, stream) for a, b, out in self._sets]

@@ -5,12 +5,12 @@ import time
 from collections import Counter
 from typing import NamedTuple
 
-from gemm.dispatch import choice, tuned
+from gemm.dispatch import candidates, choice, tuned
 from gemm.dispatch.request import Request
 from gemm.dispatch.shape import Shape
 from gemm.kernels.families import FAMILIES, AnyConfig
 from gemm.kernels.gpu import Gpu
-from gemm.runtime import parallel
+from gemm.runtime import compiling
 from gemm.tuning.rig import Rig
 
 PRUNED_COUNT, PRUNED_PER_TILE, PRUNED_SLACK = 16, 3, 1.6
@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
 def configs_for(shape: Shape, gpu: Gpu, exhaustive: bool, request: Request | None = None) -> list[AnyConfig]:
     """The untuned choice, then the rest by predicted time. The user's own tiles are never pruned."""
     problem, request = shape.storage.problem, request or Request.of(shape.precision)
-    ranked = choice.ranked(problem, gpu, request)
+    ranked = candidates.ranked(problem, gpu, candidates.candidates(problem, gpu, request))
     found = [config for _, config in ranked]
     further = [tile for family in FAMILIES.values() for tile in family.tiles_to_tune(exhaustive)]
     if exhaustive:
@@ -48,23 +48,24 @@ def configs_for(shape: Shape, gpu: Gpu, exhaustive: bool, request: Request | Non
     splits = [split for split in FURTHER_SPLITS if exhaustive and 32 * split <= problem.k]
     for tile in dict.fromkeys(further) if request.tile is None else [request.tile]:
         for split_k in [request.split_k] if request.split_k else [None, *splits]:
-            found += choice.valid_configs(problem, gpu, request._replace(tile=tile, split_k=split_k))
-    default, *rest = [
+            found += candidates.valid_configs(problem, gpu, request._replace(tile=tile, split_k=split_k))
+    default = choice.untuned(problem, gpu, request).config
+    rest = [
         config
         for config in dict.fromkeys(found)
-        if choice.program(problem, config, gpu).workspace_size <= choice.MAX_WORKSPACE
-    ] or found[:1]
-    return [default, *sorted(rest, key=lambda config: choice.predict(problem, config, gpu))]
+        if config != default and candidates.program(problem, config, gpu).workspace_size <= choice.MAX_WORKSPACE
+    ]
+    return [default, *sorted(rest, key=lambda config: candidates.predict(problem, config, gpu))]
 
 
 def sources_for(shape: Shape, gpu: Gpu, configs: list[AnyConfig]) -> list[str]:
-    return [source for config in configs for source in choice.program(shape.storage.problem, config, gpu).sources]
+    return [source for config in configs for source in candidates.program(shape.storage.problem, config, gpu).sources]
 
 
 def search(rig: Rig, shape: Shape, configs: list[AnyConfig], deadline: float = float("inf")) -> Outcome:
     """The first config is the default. Past the deadline, on time.monotonic's clock, no further one is begun."""
     gpu = rig.device.gpu
-    for _ in parallel.compile_all(parallel.missing(sources_for(shape, gpu, configs), gpu.target), gpu.target):
+    for _ in compiling.compile_all(compiling.missing(sources_for(shape, gpu, configs), gpu.target), gpu.target):
         if time.monotonic() > deadline:
             break
     rig.load(shape.storage)

@@ -4,6 +4,7 @@ import os
 import random
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from math import exp, log
 from typing import NamedTuple
 
@@ -85,24 +86,39 @@ def named(words: Sequence[str], layouts: tuple[str, ...], precision: str, batch:
 def drawn(count: int, seed: int, precision: str = "float32") -> list[Case]:
     """The classes in turn. Half have sizes rounded to multiples of 8 or 64, and a quarter are misaligned views."""
     rng = random.Random(seed)
-    cases = []
-    for group in (CLASSES[i % len(CLASSES)] for i in range(count)):
-        batch, *sizes = _sizes(rng, group)
-        if rng.random() < 0.5:
-            sizes = [size if size < 8 else round_up(size, 8 if size < 256 else 64) for size in sizes]
-        m, n, k = sizes
-        shape = Shape(m, n, k, batch, rng.choice(TRANSPOSES), precision)
-        if offset := rng.choice((1, 2, 3)) * (rng.random() < 0.25):
-            lda, ldb, ldc = (x.shape[-1] + offset for x in shape.storage.stored.values())
-            shape = replace(shape, lda=lda, ldb=ldb, ldc=ldc)
-        cases.append(Case(shape, group, offset))
+    groups = (CLASSES[i % len(CLASSES)] for i in range(count))
+    return [_varied(rng, group, _sizes(rng, group), precision) for group in groups]
+
+
+def assorted(count: int, seed: int, most: int = 2**24) -> list[Case]:
+    """Of no class: every size is drawn by itself, from 1 up. The arrays have at most that many floats in all."""
+    rng = random.Random(seed)
+    cases: list[Case] = []
+    while len(cases) < count:
+        m, n, k = (_between(rng, 1, round(4 * most**0.5)) for _ in range(3))
+        batch = _between(rng, 2, most >> 8) if rng.random() < 0.35 else 1
+        if batch * (m * k + k * n + m * n) <= most:
+            cases.append(_varied(rng, "", (batch, m, n, k), "float32"))
     return cases
 
 
-def _sizes(rng: random.Random, group: str) -> tuple[int, int, int, int]:
-    def between(low: int, high: int) -> int:
-        return round(exp(rng.uniform(log(low), log(high))))
+def _varied(rng: random.Random, group: str, sizes: tuple[int, int, int, int], precision: str) -> Case:
+    batch, m, n, k = sizes
+    if rng.random() < 0.5:
+        m, n, k = (size if size < 8 else round_up(size, 8 if size < 256 else 64) for size in (m, n, k))
+    shape = Shape(m, n, k, batch, rng.choice(TRANSPOSES), precision)
+    if offset := rng.choice((1, 2, 3)) * (rng.random() < 0.25):
+        lda, ldb, ldc = (x.shape[-1] + offset for x in shape.storage.stored.values())
+        shape = replace(shape, lda=lda, ldb=ldb, ldc=ldc)
+    return Case(shape, group, offset)
 
+
+def _between(rng: random.Random, low: int, high: int) -> int:
+    return round(exp(rng.uniform(log(low), log(high))))
+
+
+def _sizes(rng: random.Random, group: str) -> tuple[int, int, int, int]:
+    between = partial(_between, rng)
     while True:
         batch = 1
         if group == "large":

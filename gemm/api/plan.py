@@ -14,7 +14,7 @@ from gemm.calls.execution import replay_of
 from gemm.calls.host import host_view
 from gemm.calls.packed import Packed
 from gemm.calls.site import Site, borrowed
-from gemm.dispatch import choice
+from gemm.dispatch import candidates, choice
 from gemm.dispatch.gpus import typical_gpu
 from gemm.dispatch.request import Request
 from gemm.errors import integer
@@ -29,7 +29,6 @@ from gemm.problem.storage import Storage
 from gemm.runtime.binding import Binding
 from gemm.runtime.coefficients import ONE
 from gemm.runtime.device import Device, get_device
-from gemm.runtime.executable import Executable
 from gemm.runtime.framework import POINTERS, Array, Framework
 from gemm.runtime.replay import NO_EXTRAS, Replay
 from gemm.runtime.view import View
@@ -45,18 +44,18 @@ class Plan:
     ) -> None:
         self.storage, self._gpu, self._device, self._epilogue = storage, gpu, device, epilogue
         problem, unfolded = storage.problem, problem_of(storage.signature).folded(vectors_only=True)
-        self.config, self.reason, _, self.program = choice.choose(problem, gpu, request)
+        self.config, self.reason, self.program = choice.choose(problem, gpu, request)
         # A batch that shares one operand runs as one tall matrix, unless a run brings a c that does not fold with it.
         self._configs, programs = {(problem.m, problem.n): self.config}, [self.program]
-        if unfolded != problem and choice.valid_configs(unfolded, gpu, request):
-            self._configs[unfolded.m, unfolded.n], _, _, program = choice.choose(unfolded, gpu, request)
+        if unfolded != problem and candidates.valid_configs(unfolded, gpu, request):
+            self._configs[unfolded.m, unfolded.n], _, program = choice.choose(unfolded, gpu, request)
             programs.append(program)
         self._workspace_size = max(program.workspace_size for program in programs)
         self.sources = {source for program in programs for source in program.sources}
         self._bindings: dict[Signature, Binding] = {}
         self._replays: tuple[Replay, ...] = ()
-        for program in programs if device else ():
-            Executable(program, self._loaded_on())
+        if device:
+            device.kernels([launch for program in programs for launch in program.launches + program.without_product])
 
     @property
     def workspace_size(self) -> int:
@@ -171,7 +170,7 @@ class Plan:
         whole = problem_of(signature)
         for problem in (whole.folded(), whole.folded(vectors_only=True)):
             if config := self._configs.get((problem.m, problem.n)):
-                program = choice.program(problem, config, self._gpu)
+                program = candidates.program(problem, config, self._gpu)
                 if self.sources.issuperset(program.sources):
                     return program
         shapes = ", ".join(f"{name} of shape {x.shape}" for name, x in signature.beside.items() if x)

@@ -8,6 +8,7 @@ from cuda.bindings import driver
 
 from gemm.calls.call import Call
 from gemm.dispatch import choice
+from gemm.dispatch.candidates import candidates
 from gemm.dispatch.gpus import typical_gpu
 from gemm.errors import NoGpuWarning
 from gemm.kernels.common.builder import offsets_of
@@ -59,7 +60,7 @@ def _through_device(
     stream = call.stream or 0
     with get_device(resident["b"].device if resident else None) as device:
         binding = bind(signature, device, call.request)
-        *offsets, size = offsets_of([*(x.nbytes for x in inputs.values()), binding.result_bytes])
+        *offsets, size = offsets_of([*(x.nbytes for x in inputs.values()), binding.result.span[1]])
         memory = allocate(size, device, stream)
         try:
             pointers = {name: memory + offset for name, offset in zip((*inputs, "out"), offsets, strict=True)}
@@ -80,7 +81,7 @@ def _by_numpy(call: Call, signature: Signature, host: Host, types: tuple[str, ..
     problem = problem_of(signature)
     arguments = [host.get(name, x) for name, x in call.extras.items()]
     if "a" in host:
-        choice.candidates(problem, typical_gpu(), call.request)  # a bad request is bad here too
+        candidates(problem, typical_gpu(), call.request)  # a bad request is bad here too
         choice.note(problem, call.request)
         with np.errstate(over="ignore"):
             product = reference.product(host["a"], host["b"], host.get("c"), call.alpha, call.beta).astype(np.float32)

@@ -16,12 +16,12 @@ from gemm.cli.common import (
     show,
     table,
 )
-from gemm.dispatch import choice
+from gemm.dispatch import catalogue, choice
 from gemm.dispatch.request import Request
 from gemm.errors import integer
 from gemm.kernels.gpu import Gpu
 from gemm.runtime.device import get_device
-from gemm.tuning import workloads
+from gemm.tuning import program_bench, workloads
 from gemm.tuning.data import DATA, PLOTTED
 from gemm.tuning.workloads import CLASSES, Case
 
@@ -46,6 +46,12 @@ def add_commands(commands: Any) -> None:
     mode.add_argument("--accuracy", action="store_true", help="error and drift against k, beside cuBLAS and TF32")
     mode.add_argument("--host", action="store_true", help="host time of small calls, and NumPy arrays")
     mode.add_argument("--fused", action="store_true", help="epilogues and stand-alone elementwise functions")
+    mode.add_argument(
+        "--programs",
+        nargs="*",
+        choices=program_bench.NAMES,
+        help="whole PyTorch programs, from an empty cache and a full one; by default, all",
+    )
     parser.add_argument("--plot", type=Path, metavar="FILE.png")
 
 
@@ -55,6 +61,8 @@ def bench(options: Namespace) -> int:
     gpu = get_device().gpu
     if not find_spec("torch"):
         raise ValueError("gemm bench reaches cuBLAS through PyTorch: pip install torch")
+    if options.programs is not None:
+        return _programs(options, gpu)
     if options.host or options.fused:
         return _pairs(options, gpu)
     return _accuracy(options, gpu) if options.accuracy else _speed(options, cases, gpu)
@@ -125,6 +133,23 @@ def _accuracy(options: Namespace, gpu: Gpu) -> int:
     show(options, {"gpu": gpu.name, "errors": rows}, gpu.name, table(header, lines))
     _plot(options, "accuracy", rows, gpu)
     return 0
+
+
+def _programs(options: Namespace, gpu: Gpu) -> int:
+    compile_all(catalogue.sources(gpu), gpu)
+    names = options.programs or program_bench.NAMES
+    rows = list(progress(program_bench.compare(names), len(names), "running"))
+    lines = [
+        (
+            row["program"],
+            *(f"{value:.2f}" for name, value in row.items() if name.endswith("seconds")),
+            f"{row['speedup']:.2f}x" if row["passed"] else "WRONG",
+        )
+        for row in rows
+    ]
+    header = ("seconds", "first: PyTorch", "empty cache", "full cache", "later: PyTorch", "routed", "speed")
+    show(options, {"gpu": gpu.name, "programs": rows}, gpu.name, table(header, lines))
+    return 0 if all(row["passed"] for row in rows) else 1
 
 
 def _pairs(options: Namespace, gpu: Gpu) -> int:

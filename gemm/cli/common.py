@@ -16,7 +16,7 @@ from gemm.dispatch.gpus import typical_gpu
 from gemm.dispatch.request import PRECISIONS
 from gemm.kernels.gpu import DEFAULT_ARCH, Gpu
 from gemm.problem.problem import TRANSPOSES
-from gemm.runtime import parallel
+from gemm.runtime import compiling
 from gemm.runtime.device import device_count, get_device
 
 Item = TypeVar("Item")
@@ -102,9 +102,9 @@ def progress(items: Iterable[Item], total: int, what: str) -> Iterator[Item]:
 
 
 def compile_all(sources: Iterable[str], gpu: Gpu) -> dict[str, int]:
-    distinct = set(sources)
-    missing = parallel.missing(distinct, gpu.target)
-    compiled = list(progress(parallel.compile_all(missing, gpu.target), len(missing), "compiling"))
+    distinct = dict.fromkeys(sources)
+    missing = compiling.missing(distinct, gpu.target)
+    compiled = list(progress(compiling.compile_all(missing, gpu.target), len(missing), "compiling"))
     return {"kernels": len(distinct), "compiled": len(compiled)}
 
 

@@ -26,12 +26,10 @@ from gemm.cli.common import (
     show,
     table,
 )
-from gemm.dispatch import choice
+from gemm.dispatch import candidates, catalogue, choice
 from gemm.dispatch.request import Request
-from gemm.dispatch.shape import Shape
 from gemm.fusion.tracing import dtype_name
 from gemm.kernels.families import FAMILIES
-from gemm.kernels.family import Config
 from gemm.kernels.gpu import Gpu
 from gemm.problem.dtypes import numpy_dtype
 from gemm.problem.problem import TRANSPOSES
@@ -41,7 +39,7 @@ from gemm.tuning import workloads
 
 RUNNERS_UP = 7
 LISTED_TILES, SAMPLED_TILES = 500, 10  # of a family with more than the first, the table shows about the second
-DRAWN_SHAPES = 300  # whose kernels `gemm compile` adds to the benchmark's
+DRAWN_SHAPES = 300  # that stand for all, beside the benchmark's, where no catalogue does
 _SCALARS = {"float": 0.0, "int": 0, "flag": False}
 
 
@@ -52,7 +50,8 @@ def add_commands(commands: Any) -> None:
         for name, command in (("explain", explain), ("compile", compile_), ("export", export))
     }
     add_shapes(parsers["explain"], None)
-    add_shapes(parsers["compile"], "the tile table and common shapes")
+    add_shapes(parsers["compile"], "all that default calls can need")
+    parsers["compile"].add_argument("--simt", action="store_true", help="also the whole SIMT tile table")
     add_sizes(parsers["export"])
     for parser in parsers.values():
         add_problem(parser)
@@ -99,8 +98,9 @@ def explain(options: Namespace) -> None:
 
 def _explained(storage: Storage, request: Request, gpu: Gpu) -> tuple[dict[str, Any], str]:
     plan, problem = plan_for(storage, request, gpu, None), storage.problem
-    others = [config for _, config in choice.ranked(problem, gpu, request) if config != plan.config]
-    times = {config: choice.predict(problem, config, gpu) for config in (plan.config, *others[:RUNNERS_UP])}
+    ranked = candidates.ranked(problem, gpu, choice.field(problem, gpu, request))
+    others = [config for _, config in ranked if config != plan.config]
+    times = {config: candidates.predict(problem, config, gpu) for config in (plan.config, *others[:RUNNERS_UP])}
     chosen, *runners_up = (
         {"kernel": str(c), "tile": str(c.tile), "split_k": c.split_k, "precision": c.precision}
         | {"predicted_microseconds": us}
@@ -113,21 +113,17 @@ def _explained(storage: Storage, request: Request, gpu: Gpu) -> tuple[dict[str, 
 
 
 def compile_(options: Namespace) -> None:
-    """Compile the problems' kernels into the cache; with none, the tile table and the kernels of common shapes."""
-    gpu = gpu_of(options)
+    """Compile the catalogue into the cache, or the given problems' kernels."""
+    gpu, request = gpu_of(options), Request.of(options.precision, options.tile, options.split_k)
     if options.what:
         sources = [source for problem in _problems(options) for source in plan_for(*problem, gpu, None).sources]
+    elif request.is_catalogued:
+        sources = list(catalogue.sources(gpu))
     else:
-        request = Request.of(options.precision, options.tile, options.split_k)
-        programs = [
-            choice.program(Shape(64, 64, 64, transposes=transposes).storage.problem, Config(tile, 1, "ieee"), gpu)
-            for tile in gemm.tiles()
-            for transposes in TRANSPOSES
-            if request.tile in (None, tile)
-        ]
         problems = [case.shape.storage.problem for case in (*workloads.built_in(), *workloads.drawn(DRAWN_SHAPES, 0))]
-        programs += [choice.choose(problem, gpu, request).program for problem in problems]
-        sources = [source for program in programs for source in program.sources]
+        sources = [source for problem in problems for source in choice.choose(problem, gpu, request).program.sources]
+    if options.simt:
+        sources += catalogue.sources_of({(tile, "ieee"): TRANSPOSES for tile in gemm.tiles()}, gpu)
     counts = compile_all(sources, gpu)
     show(
         options,

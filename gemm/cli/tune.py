@@ -24,12 +24,12 @@ from gemm.cli.common import (
     show,
     table,
 )
-from gemm.dispatch import tuned
+from gemm.dispatch import catalogue, tuned
 from gemm.dispatch.shape import Shape
 from gemm.errors import integer
 from gemm.runtime import cache
 from gemm.runtime.device import get_device
-from gemm.tuning import calibration, search, sweep, workloads
+from gemm.tuning import calibration, pruning, search, sweep, workloads
 
 
 def add_commands(commands: Any) -> None:
@@ -54,12 +54,15 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--output", type=Path, required=True, metavar="FILE")
 
     parser = add_command(commands, "calibrate", calibrate)
-    parser.add_argument("--shapes", type=int, default=800, help="how many to draw")
+    parser.add_argument("--shapes", type=int, help="how many to draw; by default 800, or 12,000 for --catalogue")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--samples", type=Path, metavar="FILE", help="also save the timings")
     task = parser.add_mutually_exclusive_group(required=True)
     task.add_argument("--output", type=Path, metavar="FILE", help="fit the weights and write them here")
     task.add_argument("--judge", action="store_true", help="hold the shipped weights against an exhaustive search")
+    task.add_argument(
+        "--catalogue", type=Path, metavar="FILE", help="choose the default kernels by the shipped weights; needs no GPU"
+    )
 
 
 def tune(options: Namespace) -> None:
@@ -92,8 +95,17 @@ def merge(options: Namespace) -> None:
 
 
 def calibrate(options: Namespace) -> None:
-    """Fit the cost model's weights to this GPU, or judge the shipped ones."""
-    shapes = [case.shape for case in workloads.drawn(integer("--shapes", options.shapes, 1, 100_000), options.seed)]
+    """Fit the cost model's weights to this GPU, judge the shipped ones, or make the catalogue from them."""
+    usual = pruning.PROBLEMS if options.catalogue else calibration.SHAPES
+    count = integer("--shapes", usual if options.shapes is None else options.shapes, 1, 100_000)
+    if options.catalogue:
+        parts = pruning.parts(pruning.problems(count, options.seed))
+        write_atomically(options.catalogue, catalogue.as_csv(parts).encode())
+        sizes = {arch: len(part) for arch, part in parts.items()}
+        return show(options, sizes, f"wrote {sum(sizes.values())} rows to {options.catalogue}")
+    cases = workloads.drawn(count, options.seed)
+    cases += [] if options.judge else workloads.assorted(count // 2, options.seed)
+    shapes = [case.shape for case in cases]
     device = get_device()
     samples = list(
         progress((calibration.judge if options.judge else calibration.measure)(shapes, device), len(shapes), "timing")

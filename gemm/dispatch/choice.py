@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from gemm.dispatch import cost, tuned
+from gemm.base import memo
+from gemm.dispatch import bucket, catalogue, tuned
+from gemm.dispatch.candidates import candidates, configs_of, fastest, fault, program, ranked, valid_configs
 from gemm.dispatch.request import Request
 from gemm.dispatch.shape import Shape
-from gemm.kernels.families import FAMILIES, AnyConfig, family_of
-from gemm.kernels.family import Config
+from gemm.kernels.families import AnyConfig
 from gemm.kernels.gpu import Gpu
 from gemm.kernels.program import Program
 from gemm.problem.problem import Problem
@@ -17,11 +18,12 @@ MAX_WORKSPACE = 1 << 30  # bytes, unless nothing within it meets the caller's ti
 # Each is told of every problem that a call or a plan brings, with its precision.
 observers: list[Callable[[Problem, str], None]] = []
 
+_by_bucket = memo.shared()
+
 
 class Choice(NamedTuple):
     config: AnyConfig
     reason: str
-    microseconds: float  # as the cost model has it
     program: Program
 
 
@@ -34,43 +36,67 @@ def choose(problem: Problem, gpu: Gpu, request: Request) -> Choice:
     """From the first of: the request, the user's tuning, the cost model."""
     if request.tile is None and request.split_k is None and (choice := _tuned(problem, gpu, request)):
         return choice
-    configs = candidates(problem, gpu, request)
-    best, winner = float("inf"), 0
-    for floor, index in sorted((family_of(c.tile).floor(problem, c, gpu), i) for i, c in enumerate(configs)):
-        if floor > best:  # so it need not be predicted, nor any after it
-            break
-        best, winner = min((best, winner), (predict(problem, configs[index], gpu), index))
+    return untuned(problem, gpu, request)
+
+
+def untuned(problem: Problem, gpu: Gpu, request: Request) -> Choice:
     reason = "the cost model's choice" if request.tile is None else "named by the caller"
-    fastest = Choice(configs[winner], reason, best, program(problem, configs[winner], gpu))
-    if fastest.program.workspace_size <= MAX_WORKSPACE:
-        return fastest
-    choices = _choices(problem, gpu, request, f"{reason} within {MAX_WORKSPACE >> 30} GiB of workspace")
-    return next((other for other in choices if other.program.workspace_size <= MAX_WORKSPACE), fastest)
+    config = _for_bucket(problem, gpu, request) if request.tile is None else None
+    if config is None or fault(problem, config, gpu):
+        config = fastest(problem, gpu, field(problem, gpu, request))
+    first = Choice(config, reason, program(problem, config, gpu))
+    if first.program.workspace_size <= MAX_WORKSPACE:
+        return first
+    choices = _choices(
+        problem, gpu, field(problem, gpu, request), f"{reason} within {MAX_WORKSPACE >> 30} GiB of workspace"
+    )
+    return next((other for other in choices if other.program.workspace_size <= MAX_WORKSPACE), first)
 
 
 def leanest(problem: Problem, gpu: Gpu, request: Request) -> Choice:
     """The fastest of the configs that need least workspace."""
-    choices = _choices(problem, gpu, request, "it needs least workspace")
+    choices = _choices(problem, gpu, field(problem, gpu, request), "it needs least workspace")
     return min(choices, key=lambda choice: choice.program.workspace_size)
 
 
-def _choices(problem: Problem, gpu: Gpu, request: Request, reason: str) -> Iterator[Choice]:
-    for time, config in ranked(problem, gpu, request):
-        yield Choice(config, reason, time, program(problem, config, gpu))
+def field(problem: Problem, gpu: Gpu, request: Request) -> list[AnyConfig]:
+    """The configs that an untuned call chooses from: the catalogue's, unless it asks for a tile or a precision."""
+    return _field(problem, gpu, request) or candidates(problem, gpu, request)
+
+
+def _field(problem: Problem, gpu: Gpu, request: Request) -> list[AnyConfig]:
+    if request.is_catalogued:
+        return configs_of(problem, gpu, catalogue.offers(problem, gpu), request.split_k)
+    return valid_configs(problem, gpu, request)
+
+
+def _for_bucket(problem: Problem, gpu: Gpu, request: Request) -> AnyConfig | None:
+    """The choice for the bucket's own problem, so it does not matter which of its members came first."""
+    key = (bucket.of(problem), gpu, request)
+    if (config := _by_bucket.get(key)) is None and (configs := _field(typical := key[0].problem(), gpu, request)):
+        config = memo.remember(_by_bucket, key, fastest(typical, gpu, configs))
+    return config
+
+
+def _choices(problem: Problem, gpu: Gpu, configs: list[AnyConfig], reason: str) -> Iterator[Choice]:
+    for _, config in ranked(problem, gpu, configs):
+        yield Choice(config, reason, program(problem, config, gpu))
 
 
 def _tuned(problem: Problem, gpu: Gpu, request: Request) -> Choice | None:
+    if not (tables := tuned.tables(gpu.name)):
+        return None
     column_major = not problem.out.along_rows and min(problem.m, problem.n) > 1
     if column_major or any(problem.packed) or not problem.flops:  # the tuner times none of these
         return None
     shape = Shape.of(problem, request.precision)
-    for entry, path in tuned.entries_for(shape, gpu.name):
+    for entry, path in tuned.entries_for(shape, gpu.name, tables):
         try:
             config = config_of(entry, problem, gpu, request.precision)
         except (TypeError, ValueError) as error:
             tuned.skip(f"the entry for {shape} in {path}", error)
         else:
-            return Choice(config, f"tuned, in {path}", predict(problem, config, gpu), program(problem, config, gpu))
+            return Choice(config, f"tuned, in {path}", program(problem, config, gpu))
     return None
 
 
@@ -81,57 +107,3 @@ def config_of(entry: tuned.Entry, problem: Problem, gpu: Gpu, precision: str) ->
         if config.precision == entry.get("arithmetic"):
             return config
     raise ValueError(f"{request.tile} does not offer the arithmetic {entry.get('arithmetic')!r} here")
-
-
-def ranked(
-    problem: Problem, gpu: Gpu, request: Request, weights: cost.Weights | None = None
-) -> list[tuple[float, AnyConfig]]:
-    """The valid configs with their predicted microseconds, fastest first."""
-    timed = [(predict(problem, config, gpu, weights), config) for config in candidates(problem, gpu, request)]
-    return sorted(timed, key=lambda pair: pair[0])
-
-
-def candidates(problem: Problem, gpu: Gpu, request: Request) -> list[AnyConfig]:
-    """Never empty: a request that nothing meets is a ValueError."""
-    if valid := valid_configs(problem, gpu, request):
-        return valid
-    if config := next(_configs(problem, gpu, request), None):
-        raise ValueError(f"{config} cannot run {problem}: {fault(problem, config, gpu)}")
-    asked = f"precision {request.precision!r}" if request.tile is None else f"tile {request.tile}"
-    tiles = [request.tile] if request.tile else [tile for family in FAMILIES.values() for tile in family.tiles()]
-    able = [family_of(tile) for tile in tiles if set(request.arithmetics) & set(family_of(tile).arithmetics(tile))]
-    if able:
-        needs = " or ".join(dict.fromkeys(family.hardware for family in able))
-        raise ValueError(f"{asked} needs {needs}, and {gpu.name} is {gpu.arch}")
-    wanted = f"the arithmetic {request.arithmetic}" if request.arithmetic else f"precision {request.precision!r}"
-    offered = " and ".join(family_of(request.tile).arithmetics(request.tile))
-    raise ValueError(f"{asked} conflicts with {wanted}: it offers {offered}")
-
-
-def valid_configs(problem: Problem, gpu: Gpu, request: Request) -> list[AnyConfig]:
-    return [config for config in _configs(problem, gpu, request) if not fault(problem, config, gpu)]
-
-
-def _configs(problem: Problem, gpu: Gpu, request: Request) -> Iterator[AnyConfig]:
-    wanted = request.arithmetics
-    for family in [family_of(request.tile)] if request.tile else FAMILIES.values():
-        if not family.runs_on(gpu):
-            continue
-        for tile in [request.tile] if request.tile else family.tiles_for(problem, gpu):
-            for arithmetic in family.arithmetics(tile):
-                if arithmetic in wanted:
-                    splits = [request.split_k] if request.split_k else family.splits(problem, tile, arithmetic, gpu)
-                    yield from (Config(tile, split_k, arithmetic) for split_k in splits)
-
-
-def fault(problem: Problem, config: AnyConfig, gpu: Gpu) -> str | None:
-    return family_of(config.tile).fault(problem, config, gpu)
-
-
-def predict(problem: Problem, config: AnyConfig, gpu: Gpu, weights: cost.Weights | None = None) -> float:
-    terms = family_of(config.tile).cost(problem, config, gpu)
-    return cost.microseconds(terms, cost.fitted_weights() if weights is None else weights)
-
-
-def program(problem: Problem, config: AnyConfig, gpu: Gpu) -> Program:
-    return family_of(config.tile).program(problem, config, gpu)

@@ -49,6 +49,11 @@ class Request(NamedTuple):
         return (self.arithmetic,) if self.arithmetic else PRECISIONS[self.precision]
 
     @property
+    def is_catalogued(self) -> bool:
+        """Whether its kernel comes from the catalogue."""
+        return self.tile is None and self.precision == "float32"
+
+    @property
     def tile_name(self) -> str | None:
         """What `of` takes as the tile, beside the precision and split_k, to give this request again."""
         return None if self.tile is None else f"{self.tile}{f' ({self.arithmetic})' if self.arithmetic else ''}"

@@ -30,7 +30,7 @@ class Table(NamedTuple):
 
 
 _loaded: list[Table] = []
-_defaults: dict[Path, Table | None] = {}
+_defaults: dict[tuple[str, str | None], Table | None] = {}
 
 
 def default_path(gpu: str) -> Path:
@@ -49,10 +49,17 @@ def use(table: Table) -> None:
     memo.forget()
 
 
-def entries_for(shape: Shape, gpu: str) -> Iterator[tuple[Entry, Path]]:
-    """The entries for a shape, the one that takes precedence first."""
-    for table in (*_loaded, _default_table(gpu)):
-        if table and shape in table.entries:
+def tables(gpu: str) -> list[Table]:
+    """Those in use, the one that takes precedence first."""
+    key = gpu, os.environ.get("GEMM_TUNING_FILE")
+    if key not in _defaults:
+        _defaults[key] = _default_table(gpu)
+    return [*_loaded, default] if (default := _defaults[key]) else _loaded
+
+
+def entries_for(shape: Shape, gpu: str, among: Iterable[Table]) -> Iterator[tuple[Entry, Path]]:
+    for table in among:
+        if shape in table.entries:
             if table.gpu == gpu:
                 yield table.entries[shape], table.path
             else:
@@ -125,12 +132,8 @@ def shape_of(entry: Any) -> Shape:
 
 
 def _default_table(gpu: str) -> Table | None:
-    path = default_path(gpu)
-    if path not in _defaults:
-        _defaults[path] = None
-        try:
-            if path.exists():
-                _defaults[path] = read(path)
-        except (OSError, ValueError) as error:
-            skip("the tuning file", error)
-    return _defaults[path]
+    try:
+        return read(path) if (path := default_path(gpu)).exists() else None
+    except (OSError, ValueError) as error:
+        skip("the tuning file", error)
+        return None

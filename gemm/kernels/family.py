@@ -44,6 +44,7 @@ class Family(ABC, Generic[TileType]):
     hardware = "any GPU"  # what it runs on, as an error would say it
     any_strides = True  # if not, an operand with no contiguous axis is copied first
     outruns_cublas = True  # if not, a framework keeps the products that this family would get
+    compile_seconds = 1.0  # of one kernel, roughly: the price of a place in the catalogue
     named_split_k: int | None = None  # for a tile that the caller names; None leaves it to the cost model
 
     @abstractmethod
@@ -61,8 +62,12 @@ class Family(ABC, Generic[TileType]):
         return True
 
     @abstractmethod
-    def tiles_for(self, problem: Problem, gpu: Gpu) -> Iterable[TileType]:
-        """The tiles that the cost model chooses from."""
+    def tiles_for(self, problem: Problem, gpu: Gpu, among: Sequence[TileType] | None = None) -> Iterable[TileType]:
+        """The few tiles that the cost model should weigh for the problem: among these, or else among all."""
+
+    def mirrored(self, tile: TileType) -> TileType:
+        """The tile that runs the transposed problem by the same kernel."""
+        return tile
 
     def tiles_to_tune(self, exhaustive: bool) -> Sequence[TileType]:
         """The tiles that the tuner tries whatever the cost model says of them."""

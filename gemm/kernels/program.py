@@ -1,12 +1,15 @@
 """What a kernel family makes of a problem and a config."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from gemm.problem.function import Function
 from gemm.problem.problem import Axis
 
 WORKSPACE_ALIGNMENT = 256
+PRODUCT = "multiply"  # the name of every family's main kernel
 
 
 class Launch(NamedTuple):
@@ -19,16 +22,19 @@ class Launch(NamedTuple):
     fixed: bytes  # the arguments that are the same at every run
 
 
-@dataclass(frozen=True)
+@dataclass
 class Program:
     function: Function
     launches: tuple[Launch, ...]
-    without_product: tuple[Launch, ...]  # what runs instead where alpha or k is 0
     workspace_size: int
     itemsizes: tuple[int, ...]  # of a, b, c, out and each extra, which is what their pointers are multiples of
-    outer: tuple[
-        Axis, ...
-    ] = ()  # the launches repeat along these; strides are in bytes, of out, c, each extra, a and b
+    outer: tuple[Axis, ...]  # the launches repeat along these; strides are in bytes, of out, c, each extra, a and b
+    make_without_product: Callable[[], tuple[Launch, ...]]
+
+    @cached_property
+    def without_product(self) -> tuple[Launch, ...]:
+        """What runs instead where alpha or k is 0. Few programs ever do."""
+        return self.make_without_product()
 
     @property
     def sources(self) -> list[str]:

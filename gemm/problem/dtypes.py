@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 
 ITEMSIZES = {"float32": 4, "float16": 2, "bfloat16": 2, "int32": 4, "bool": 1}  # of those that kernels read or write
+FLOAT_BYTES = ITEMSIZES["float32"]  # of a sum, and of an operand in shared memory
 OPERAND_DTYPES = ("float32",)  # of a, b and c
 
 

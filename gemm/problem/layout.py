@@ -16,8 +16,11 @@ class Layout(NamedTuple):
 
     @classmethod
     def dense(cls, shape: tuple[int, ...], dtype: str = "float32") -> "Layout":
-        strides = (prod(max(size, 1) for size in shape[axis + 1 :]) for axis in range(len(shape)))
-        return cls(shape, tuple(strides), dtype)
+        strides, stride = [], 1
+        for size in reversed(shape):
+            strides.append(stride)
+            stride *= size or 1
+        return cls(shape, tuple(strides[::-1]), dtype)
 
     @classmethod
     def of_bytes(cls, shape: tuple[int, ...], strides: tuple[int, ...] | None, dtype: np.dtype, name: str) -> "Layout":
@@ -52,8 +55,12 @@ class Layout(NamedTuple):
     def broadcast_to(self, shape: tuple[int, ...], name: str) -> "Layout":
         """The same elements seen as `shape`, with stride 0 on every axis that had length 1."""
         check_broadcast(self.shape, shape, name)
-        kept = (stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True))
-        return Layout(shape, (0,) * (len(shape) - len(self.shape)) + tuple(kept), self.dtype)
+        return self.spread_to(shape)
+
+    def spread_to(self, shape: tuple[int, ...]) -> "Layout":
+        """`broadcast_to`, unchecked."""
+        kept = [stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True)]
+        return Layout(shape, (0,) * (len(shape) - len(kept)) + tuple(kept), self.dtype)
 
     def without_repeated_matrices(self) -> "Layout":
         """With length 1 on every batch axis that has stride 0."""
@@ -61,8 +68,8 @@ class Layout(NamedTuple):
         return self._replace(shape=(*batch, *self.shape[-2:]))
 
     def transposed(self) -> "Layout":
-        shape, strides = ((*values[:-2], values[-1], values[-2]) for values in (self.shape, self.strides))
-        return Layout(shape, strides, self.dtype)
+        shape, strides, dtype = self
+        return Layout((*shape[:-2], shape[-1], shape[-2]), (*strides[:-2], strides[-1], strides[-2]), dtype)
 
     def with_axis(self, position: int) -> "Layout":
         """With a new axis of length 1 that has `position` axes after it."""

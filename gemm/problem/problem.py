@@ -1,6 +1,6 @@
 """A batched product as sizes and strides: all that dispatch and the kernel families know of a call."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
 from typing import NamedTuple
@@ -87,14 +87,12 @@ class Problem:
     function: Function = IDENTITY
     packed: tuple[int, int] = (0, 0)  # bytes from a and from b to what gemm.pack made of it, or 0
     outer: tuple[Axis, ...] = ()  # batch axes past BATCH_RANK, which the host loops over: see Program
+    count: int = field(init=False, compare=False)  # of matrices
+    outputs: int = field(init=False, compare=False)
 
-    @cached_property
-    def count(self) -> int:
-        return prod(self.batch)
-
-    @cached_property
-    def outputs(self) -> int:
-        return self.count * self.m * self.n
+    def __post_init__(self) -> None:
+        count = prod(self.batch)
+        vars(self).update(count=count, outputs=count * self.m * self.n)
 
     @property
     def flops(self) -> int:
@@ -117,7 +115,7 @@ class Problem:
 
     @cached_property
     def _transposed(self) -> "Problem":
-        out, c, *extras = (x.transposed() for x in (self.out, self.c, *self.extras))
+        out, c, *extras = [x.transposed() for x in (self.out, self.c, *self.extras)]
         return Problem(
             self.n, self.m, self.k, self.batch, self.b, self.a, out, c, tuple(extras), self.function, self.packed[::-1]
         )

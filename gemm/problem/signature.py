@@ -1,6 +1,6 @@
 """A call's layouts, checked by numpy.matmul's rules, and the Problem that they make."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gemm.problem.function import IDENTITY, Function
@@ -9,6 +9,7 @@ from gemm.problem.problem import BATCH_RANK, MAX_SIZE, Axis, Operand, Problem
 
 Sizes = tuple[int, ...]
 _SCALAR = Layout((), ())
+_ZEROS, _ONES = (0,) * BATCH_RANK, (1,) * BATCH_RANK
 
 
 class Signature(NamedTuple):
@@ -71,7 +72,7 @@ def _product_shape(a: Sizes, b: Sizes) -> Sizes:
         raise ValueError(f"a has shape {a} and b has shape {b}: both need at least one dimension")
     if a[-1] != (depth := b[-2] if len(b) > 1 else b[0]):
         raise ValueError(f"a has shape {a} and b has shape {b}: the inner sizes {a[-1]} and {depth} differ")
-    if (batch := _common_shape([a[:-2], b[:-2]])) is None:
+    if (batch := a[:-2] if len(b) < 3 else _common_shape([a[:-2], b[:-2]])) is None:
         raise ValueError(f"a has shape {a} and b has shape {b}: the batch dimensions do not broadcast")
     return batch + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
 
@@ -88,13 +89,11 @@ def _common_shape(shapes: list[Sizes]) -> Sizes | None:
     return tuple(common)
 
 
-def problem_of(signature: Signature) -> Problem:
-    """With its batch as the arrays have it: see Problem.folded."""
-    a, b, shape = signature.a, signature.b, signature.shape
-    results = [
-        signature.out or Layout.dense(shape, signature.function.result),
-        *((x or _SCALAR).broadcast_to(shape, name) for name, x in signature.beside.items()),
-    ]
+def problem_of(signature: Signature, dense_out: Layout | None = None) -> Problem:
+    """With its batch as the arrays have it: see Problem.folded. `dense_out` is the signature's, if that is at hand."""
+    a, b, dense_out = signature.a, signature.b, dense_out or signature.dense_out
+    shape = dense_out.shape
+    results = [signature.out or dense_out, *[(x or _SCALAR).spread_to(shape) for x in (signature.c, *signature.extras)]]
     if a is None or b is None:  # no product: any two axes serve as the matrix
         axes = [*_merged_axes(shape, results), *[Axis(1, (0,) * len(results))] * 2]
         axes = axes[: max(len(axes) - 2, 2)][::-1]
@@ -107,23 +106,30 @@ def problem_of(signature: Signature) -> Problem:
         a, *results = (x.with_axis(1) for x in (a, *results))
     *batch, m, n = results[0].shape
     k = a.shape[-1]
-    layouts = [*results, a.broadcast_to((*batch, m, k), "a"), b.broadcast_to((*batch, k, n), "b").transposed()]
+    layouts = [*results, a.spread_to((*batch, m, k)), b.transposed().spread_to((*batch, n, k))]
 
-    zeros = (0,) * len(layouts)
-    axes = _merged_axes(tuple(batch), layouts) if results[0].size else [Axis(0, zeros)]
+    sizes, batch_strides, outer = _batch_of(tuple(batch), layouts)
+    out, c, *extras, left, right = [
+        Operand(x.strides[-2], x.strides[-1], strides, x.dtype).sized(x.shape[-2], x.shape[-1])
+        for x, strides in zip(layouts, batch_strides, strict=True)
+    ]
+    return Problem(m, n, k, sizes, left, right, out, c, tuple(extras), signature.function, (0, signature.packed), outer)
+
+
+def _batch_of(shape: Sizes, layouts: Sequence[Layout]) -> tuple[Sizes, Iterable[Sizes], tuple[Axis, ...]]:
+    """The sizes of BATCH_RANK axes, each layout's strides along them, and the axes that are left, in bytes."""
+    empty = 0 in layouts[0].shape
+    if empty or not shape:
+        return (int(not empty), *_ONES[1:]), [_ZEROS] * len(layouts), ()
+    axes = _merged_axes(shape, layouts)
     outer = sorted(axes)[: max(len(axes) - BATCH_RANK, 0)]
     axes = [axis for axis in axes if axis not in outer]
-    axes += [Axis(1, zeros)] * (BATCH_RANK - len(axes))
-    out, c, *extras, left, right = (
-        Operand(x.strides[-2], x.strides[-1], tuple(axis.strides[i] for axis in axes), x.dtype).sized(*x.shape[-2:])
-        for i, x in enumerate(layouts)
-    )
-    in_bytes = (
+    sizes, strides = zip(*axes, *[Axis(1, (0,) * len(layouts))] * (BATCH_RANK - len(axes)), strict=True)
+    in_bytes = [
         Axis(axis.size, tuple(stride * x.itemsize for stride, x in zip(axis.strides, layouts, strict=True)))
         for axis in outer
-    )
-    sizes, function, packed = tuple(axis.size for axis in axes), signature.function, (0, signature.packed)
-    return Problem(m, n, k, sizes, left, right, out, c, tuple(extras), function, packed, tuple(in_bytes))
+    ]
+    return sizes, zip(*strides, strict=True), tuple(in_bytes)
 
 
 def _merged_axes(shape: Sizes, layouts: Sequence[Layout]) -> list[Axis]:

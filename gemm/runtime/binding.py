@@ -1,6 +1,7 @@
 """A signature bound to a kernel on a device. `matmul` caches these, and a plan holds its own."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 from gemm.base import memo
 from gemm.dispatch import choice
@@ -14,7 +15,7 @@ from gemm.problem.layout import Layout
 from gemm.problem.overlap import Overlap
 from gemm.problem.signature import Signature, problem_of
 from gemm.runtime.device import Device
-from gemm.runtime.executable import Executable, Values
+from gemm.runtime.executable import Executable, Extras, Values
 from gemm.runtime.framework import Framework
 
 _bindings = memo.shared()
@@ -23,10 +24,9 @@ _bindings = memo.shared()
 class Binding:
     to_gather: Sequence[str] = ()  # the operands that must be copied, because the kernel needs a contiguous axis
 
-    def __init__(self, signature: Signature, program: Program, device: Device) -> None:
+    def __init__(self, signature: Signature, program: Program, device: Device, result: Layout | None = None) -> None:
         self.signature, self.program, self.device = signature, program, device
-        self.result, self.overlap = signature.dense_out, Overlap(signature).find
-        self.result_bytes = self.result.span[1]
+        self.result = result or signature.dense_out
         self._executable: Executable | None = None
 
     @property
@@ -34,6 +34,10 @@ class Binding:
         """Compiled and loaded on first use."""
         self._executable = self._executable or Executable(self.program, self.device)
         return self._executable
+
+    @cached_property
+    def overlap(self) -> Callable[[int, int, int, int, Extras], str | None]:
+        return Overlap(self.signature).find
 
     @property
     def straight_run(self) -> Callable[..., None] | None:
@@ -47,7 +51,7 @@ class Allocating(Binding):
     def __init__(self, signature: Signature, device: Device, request: Request, lean: bool) -> None:
         self._request, self._lean = request, lean
         self.choice: Choice | None = None  # an elementwise function has none to make
-        problem = problem_of(signature)
+        problem = problem_of(signature, result := signature.dense_out)
         if signature.a is None:
             program = elementwise.program(problem, device.occupancy)
         else:
@@ -56,7 +60,7 @@ class Allocating(Binding):
             program = self.choice.program
             if problem.flops and not family_of(self.choice.config.tile).any_strides:
                 self.to_gather = [name for name, x in (("a", problem.a), ("b", problem.b)) if not x.has_unit_stride]
-        super().__init__(signature, program, device)
+        super().__init__(signature, program, device, result)
 
     def run(self, framework: Framework, values: Values) -> None:
         """`values` has no workspace."""
@@ -76,7 +80,7 @@ class Allocating(Binding):
 
     def _run_apart(self, framework: Framework, values: Values) -> None:
         """Writes to a temporary, because `out` overlaps an operand."""
-        _kept, apart = framework.scratch(self.result_bytes, self.device.index, values.stream)
+        _kept, apart = framework.scratch(self.result.span[1], self.device.index, values.stream)
         self._with(self.signature._replace(out=None)).run(framework, values._replace(out=apart))
         copy(self.result, apart, self.signature.out or self.result, values.out, self.device, values.stream)
 

@@ -2,13 +2,21 @@
 
 import hashlib
 import os
+import re
+import time
 import warnings
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from gemm.base.files import user_folder, write_atomically
 from gemm.runtime import nvrtc
+from gemm.runtime.claims import claimed
 
+MAX_BYTES = 1 << 30  # past this, the entries that were used longest ago are deleted
+PATIENCE, PAUSE = 10.0, 0.01  # seconds of waiting for another process to compile an entry, and between looks
+
+_OWN_FILE = re.compile(r"\.?sm_\w+-[0-9a-f]{32}\.bin(\.[0-9a-f]+)?")  # an entry, or the draft of one
 _CHECKSUM_BYTES = 32
 _unsaved: dict[Path, bytes] = {}  # what could not be written
 
@@ -19,11 +27,31 @@ def folder() -> Path:
     return user_folder("XDG_CACHE_HOME", "~/.cache")
 
 
+def is_writable() -> bool:
+    with suppress(OSError):
+        folder().mkdir(parents=True, exist_ok=True)
+    return os.access(folder(), os.W_OK) and not _unsaved
+
+
 def cubin(source: str, target: str) -> bytes:
-    if (found := find(source, target)) is None:
-        found = nvrtc.compile_source(source, target).cubin
-        store(source, target, found)
-    return found
+    deadline = time.monotonic() + PATIENCE
+    while (found := try_cubin(source, target)) is None and time.monotonic() < deadline:
+        time.sleep(PAUSE)
+    return found or _compile(source, target)
+
+
+def try_cubin(source: str, target: str) -> bytes | None:
+    """None while another process or thread of this machine compiles it."""
+    if found := find(source, target):
+        return found
+    with claimed(_path(source, target).absolute()) as mine:
+        return (find(source, target) or _compile(source, target)) if mine else None
+
+
+def _compile(source: str, target: str) -> bytes:
+    image = nvrtc.compile_source(source, target).cubin
+    store(source, target, image)
+    return image
 
 
 def find(source: str, target: str) -> bytes | None:
@@ -33,7 +61,11 @@ def find(source: str, target: str) -> bytes | None:
     except OSError:
         entry = b""
     checksum, image = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
-    return image if hashlib.sha256(image).digest() == checksum else _unsaved.get(path)
+    if hashlib.sha256(image).digest() != checksum:
+        return _unsaved.get(path)
+    with suppress(OSError):
+        os.utime(path)
+    return image
 
 
 def store(source: str, target: str, image: bytes) -> None:
@@ -43,6 +75,19 @@ def store(source: str, target: str, image: bytes) -> None:
     except OSError as error:
         _unsaved[path] = image
         _warn_once(path.parent, error.strerror)
+    else:
+        with suppress(OSError):  # another process is at it too
+            _trim()
+
+
+def _trim() -> None:
+    own = [(entry.stat(), entry.path) for entry in os.scandir(folder()) if _OWN_FILE.fullmatch(entry.name)]
+    excess = sum(stat.st_size for stat, _ in own) - MAX_BYTES
+    for stat, path in sorted(own, key=lambda entry: entry[0].st_mtime_ns):
+        if excess <= 0:
+            return
+        os.unlink(path)
+        excess -= stat.st_size
 
 
 @cache

@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import Any
@@ -11,7 +11,9 @@ from cuda.bindings import driver
 
 from gemm.errors import CudaError, NoGpuError, integer
 from gemm.kernels.gpu import Gpu
+from gemm.kernels.program import PRODUCT, Launch
 from gemm.runtime import cache as cubins
+from gemm.runtime import compiling
 
 LEAST_DRIVER = 13000
 LEAST_CAPABILITY = 75
@@ -107,8 +109,7 @@ class Device:
         )
         if self.gpu.capability < LEAST_CAPABILITY:
             raise NoGpuError(f"{self.gpu.name} is {self.gpu.arch}: CUDA 13 needs sm_{LEAST_CAPABILITY} or newer")
-        self._modules: dict[str, Any] = {}  # never unloaded: a captured graph may still launch from them
-        self._kernels: dict[tuple[str, str], Any] = {}
+        self._kernels: dict[str, Any] = {}  # by source, and never unloaded: a captured graph may still launch one
         self._loading: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     @cached_property
@@ -130,16 +131,23 @@ class Device:
         threads = checked(result)
         return result[1], threads
 
+    def kernels(self, launches: Sequence[Launch]) -> list[Any]:
+        """The CUfunction of each. Those that the cache lacks are compiled side by side."""
+        if new := [launch for launch in launches if launch.source not in self._kernels]:
+            compiling.provide([x.source for x in sorted(new, key=lambda x: x.kernel != PRODUCT)], self.gpu)
+        return [self.kernel(launch.source, launch.kernel) for launch in launches]
+
     def kernel(self, source: str, name: str) -> Any:
         """The CUfunction, compiled and loaded on first use."""
-        if (source, name) not in self._kernels:
+        if source not in self._kernels:
             with self._loading[source], self, outside_capture():
-                if source not in self._modules:
-                    self._modules[source] = checked(driver.cuModuleLoadData(cubins.cubin(source, self.gpu.target)))
-                function = checked(driver.cuModuleGetFunction(self._modules[source], name.encode()))
-                attributes = driver.CUfunction_attribute
-                static = checked(driver.cuFuncGetAttribute(attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function))
-                most = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                checked(driver.cuFuncSetAttribute(function, most, self.gpu.shared_bytes - static))
-                self._kernels[source, name] = function
-        return self._kernels[source, name]
+                self._kernels[source] = self._kernels.get(source) or self._load(source, name)
+        return self._kernels[source]
+
+    def _load(self, source: str, name: str) -> Any:
+        module = checked(driver.cuModuleLoadData(cubins.cubin(source, self.gpu.target)))
+        function, attributes = checked(driver.cuModuleGetFunction(module, name.encode())), driver.CUfunction_attribute
+        static = checked(driver.cuFuncGetAttribute(attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function))
+        most = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        checked(driver.cuFuncSetAttribute(function, most, self.gpu.shared_bytes - static))
+        return function

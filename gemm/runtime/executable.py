@@ -1,6 +1,7 @@
 """A Program loaded on a device. This is the hot path: one pack of the arguments and one driver call a launch."""
 
 import ctypes
+import struct
 import threading
 from itertools import product
 from typing import Any, NamedTuple
@@ -16,7 +17,11 @@ from gemm.runtime.device import Device, checked
 Extras = tuple[int, ...]  # a pointer for each of a function's arrays, and the bits of each scalar
 
 _MAX_STREAMS = 64
+_ADDRESS = struct.Struct("P")
 _pack_head = HEAD.pack_into
+_STARTS_EARLY = [driver.CUlaunchAttribute()]
+_STARTS_EARLY[0].id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+_STARTS_EARLY[0].value.programmaticStreamSerializationAllowed = 1
 
 
 class Values(NamedTuple):
@@ -36,7 +41,7 @@ class Values(NamedTuple):
 class _Ready:
     """A launch on one stream as the driver takes it, but for its Values."""
 
-    __slots__ = ("_pointers", "arguments", "config", "function", "parameters", "swapped")
+    __slots__ = ("arguments", "config", "function", "parameters", "swapped")
 
     def __init__(self, launch: Launch, function: Any, fixed_offset: int, early: bool, stream: int) -> None:
         self.function, self.swapped = function, launch.swapped
@@ -45,13 +50,12 @@ class _Ready:
         config.blockDimX, config.blockDimY, config.blockDimZ = *launch.threads, 1
         config.sharedMemBytes, config.hStream = launch.shared_bytes, stream
         if early:
-            attribute = driver.CUlaunchAttribute()
-            attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-            attribute.value.programmaticStreamSerializationAllowed = 1
-            config.attrs, config.numAttrs = [attribute], 1
-        self.arguments = ctypes.create_string_buffer(bytes(fixed_offset) + launch.fixed)
-        self._pointers = ctypes.c_void_p(ctypes.addressof(self.arguments))
-        self.parameters = ctypes.addressof(self._pointers)
+            config.attrs, config.numAttrs = _STARTS_EARLY, 1
+        # The struct, and then the list of parameters, which is the struct's address alone.
+        self.arguments = bytearray(bytes(fixed_offset) + launch.fixed + bytes(_ADDRESS.size))
+        start, size = ctypes.addressof(ctypes.c_char.from_buffer(self.arguments)), fixed_offset + len(launch.fixed)
+        _ADDRESS.pack_into(self.arguments, size, start)
+        self.parameters = start + size
 
 
 class _PerThread(threading.local):
@@ -66,13 +70,9 @@ class Executable:
     def __init__(self, program: Program, device: Device) -> None:
         self.program, self.device = program, device
         self._arguments = arguments_for(program.function)
-        self._pack_extras = self._arguments.extras.pack_into
         self._has_product = bool(program.launches)
         self._odd_bits = max(program.itemsizes[:4]) - 1
-        self._functions = {
-            (launch.source, launch.kernel): device.kernel(launch.source, launch.kernel)
-            for launch in program.launches + program.without_product
-        }
+        self._functions = device.kernels(program.launches)
         self._mine = _PerThread()
         self.run = self._run_along_outer_axes if program.outer else self._run
 
@@ -92,7 +92,7 @@ class Executable:
             else:
                 _pack_head(launch.arguments, 0, a, b, c, out, workspace, alpha, beta)
             if extras:
-                self._pack_extras(launch.arguments, HEAD.size, *extras)
+                self._arguments.extras.pack_into(launch.arguments, HEAD.size, *extras)
             if cuLaunchKernelEx(launch.config, launch.function, launch.parameters, 0)[0]:
                 with self.device:  # the driver refuses a launch while another context, or none, is current
                     checked(cuLaunchKernelEx(launch.config, launch.function, launch.parameters, 0))
@@ -116,9 +116,8 @@ class Executable:
 
     def _prepare(self, stream: int, with_product: bool) -> list[_Ready]:
         offset, early = self._arguments.fixed_offset, self.device.gpu.starts_kernels_early
-        ready = [
-            _Ready(launch, self._functions[launch.source, launch.kernel], offset, early, stream)
-            for launch in (self.program.launches if with_product else self.program.without_product)
-        ]
+        launches = self.program.launches if with_product else self.program.without_product
+        functions = self._functions if with_product else self.device.kernels(launches)
+        ready = [_Ready(*pair, offset, early, stream) for pair in zip(launches, functions, strict=True)]
         mine = self._mine.with_product if with_product else self._mine.without_product
         return memo.remember(mine, stream, ready, _MAX_STREAMS)

@@ -19,7 +19,7 @@ _MISALIGNED = WORKSPACE_ALIGNMENT - 1
 Variant = TypeVar("Variant")
 
 
-def _never(_: object) -> None:
+def _never(*_: object) -> None:
     """The reader of an argument that the earlier call left out."""
 
 
@@ -34,7 +34,7 @@ class Replay:
         readers: Mapping[str, Reader],
         extras: Sequence[Reader],
     ) -> None:
-        """`readers` has a, b, c, out and workspace, as far as the earlier call gave them."""
+        """`readers` has one for each array that the earlier call gave, but for those that `operands` reads."""
         self._operands = operands or (_both(readers["a"], readers["b"]) if "a" in readers else _neither)
         names = ("c", "out", "workspace")
         self._c, self._out, self._workspace = (readers.get(name, _never) for name in names)
@@ -42,7 +42,8 @@ class Replay:
         self._extras, self._default_beta = extras, coefficients(ONE, None, "c" in readers)[1]
         self._framework, self._device = framework, binding.device.index
         self._current_stream, self._written = framework.current_stream, framework.written
-        self._allocate, self._overlap = framework.allocator(binding.result, self._device), binding.overlap
+        self._allocate = framework.allocator(binding.result, self._device)
+        self._overlap = binding.overlap if "out" in readers else _never
         self._allocating = binding if isinstance(binding, Allocating) else None
         self._launch = binding.straight_run  # None where only the binding knows the way
         self._scratch_size = binding.program.workspace_size if self._allocating and self._launch else 0

@@ -8,7 +8,7 @@ import pytest
 from support import H100, python
 
 import gemm
-from gemm.dispatch import choice
+from gemm.dispatch import candidates
 from gemm.dispatch.gpus import typical_gpus
 from gemm.dispatch.shape import Shape
 from gemm.fusion.operators import OPERATORS
@@ -20,7 +20,7 @@ from gemm.problem.dtypes import ITEMSIZES
 from gemm.problem.layout import Layout
 from gemm.problem.problem import TRANSPOSES
 from gemm.problem.signature import Signature, problem_of
-from gemm.runtime import cache, nvrtc, parallel
+from gemm.runtime import cache, compiling, nvrtc
 
 pytestmark = pytest.mark.usefixtures("real_compiler")
 ELF = b"\x7fELF"
@@ -28,8 +28,7 @@ ELF = b"\x7fELF"
 
 def source(tile, layout="NN", arithmetic="ieee", gpu=H100):
     problem = Shape(512, 512, 512, transposes=layout).storage.problem
-    (text,) = choice.program(problem, Config(tile, 1, arithmetic), gpu).sources
-    return text
+    return candidates.program(problem, Config(tile, 1, arithmetic), gpu).launches[-1].source
 
 
 @pytest.mark.exhaustive
@@ -107,14 +106,15 @@ def test_every_operator_and_cast_compiles_on_every_type():
 def test_a_fused_epilogue_does_not_spill():
     bias_gelu = gemm.elementwise(lambda x, bias: gemm.ops.gelu(x + bias))
     plan = gemm.plan(4096, 4096, 4096, epilogue=bias_gelu, epilogue_args=(np.ones(4096, "f"),), arch="sm_90")
-    assert set(re.findall(r"(\d+) bytes spill", nvrtc.compile_source(*plan.sources, "sm_90a").log)) == {"0"}
+    log = nvrtc.compile_source(plan.program.launches[-1].source, "sm_90a").log
+    assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}
 
 
 def test_a_compile_error_carries_the_log():
     with pytest.raises(gemm.CompileError, match="my_mistake"):
         nvrtc.compile_source("my_mistake;", "sm_80")
     with pytest.raises(gemm.CompileError, match="my_mistake"):
-        list(parallel.compile_all(["my_mistake;"], "sm_80"))
+        list(compiling.compile_all(["", "my_mistake;"], "sm_80"))
 
 
 def test_sixteen_processes_share_an_empty_cache(tmp_path):

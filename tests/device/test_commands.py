@@ -66,6 +66,6 @@ def test_bench_times_each_call_beside_its_peer(mode, call, monkeypatch, capsys):
 
 def test_calibrate_fits_what_it_met_and_keeps_every_other_weight(monkeypatch, capsys, tmp_path):
     monkeypatch.setattr(workloads, "drawn", lambda *_: [workloads.Case(Shape(3000, 3, 3))])
-    fitted = output_of(capsys, f"calibrate --output {tmp_path}/costs.json")
+    fitted = output_of(capsys, f"calibrate --shapes 1 --output {tmp_path}/costs.json")
     assert fitted
     assert json.loads((tmp_path / "costs.json").read_text()) == {**cost.fitted_weights(), **fitted}

@@ -10,7 +10,7 @@ from tensors import full
 
 import gemm
 from gemm.cli import main
-from gemm.dispatch import choice, tuned
+from gemm.dispatch import candidates, tuned
 from gemm.dispatch.shape import Shape
 from gemm.runtime import binding
 from gemm.runtime.device import get_device
@@ -51,10 +51,10 @@ def test_a_kernel_that_gets_one_element_wrong_cannot_win(monkeypatch):
     class Faulty(rig.Executable):
         def _run(self, a, b, c, out, extras, workspace, alpha, beta, stream):
             super()._run(a, b, c, out, extras, workspace, alpha, beta, stream)
-            if self.program == faulty:
+            if self.program.launches == faulty.launches:
                 rig.driver.cuMemsetD32Async(out + 4 * 777, 0x42C80000, 1, stream)
 
-    faulty = choice.program(shape.storage.problem, configs[1], get_device().gpu)
+    faulty = candidates.program(shape.storage.problem, configs[1], get_device().gpu)
     monkeypatch.setattr(rig, "Executable", Faulty)
     with get_device() as device, pytest.warns(gemm.TuningWarning, match="wrong"):
         assert list(search.search(rig.Rig(device), shape, configs).times) == configs[:1]

@@ -22,8 +22,7 @@ def assert_no_drift(result, a, b, label):
 @every_kernel
 @pytest.mark.parametrize("data", ["normal", "relu", "positive", "lognormal"])
 def test_the_error_has_no_slope(kernel, data):
-    one_chain = kernel in ("simt", "small")  # which rounds as cuBLAS does, and so drifts as it does past this k
-    for k in (256, 288, 1000, 4096) if one_chain else (256, 288, 1000, 4096, 20000):
+    for k in (256, 288, 1000, 4096, 20000, 100_000):
         a, b = drawn(data, 1024, 768, k)
         assert_no_drift(multiply(kernel, a, b), a, b, k)
 

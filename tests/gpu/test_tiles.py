@@ -34,7 +34,13 @@ def test_simt(tile, layout):
     m, n, k = tile.threadblock
     check(
         layout,
-        [(1, m + 1, n - 1, k + 1, 1), (2, m - 1, n + 1, k - 1, 1), (1, 100, 256, 256, 1), (3, 301, 517, 203, 3)],
+        [
+            (1, m + 1, n - 1, k + 1, 1),
+            (2, m - 1, n + 1, k - 1, 1),
+            (1, 100, 256, 256, 1),
+            (3, 301, 517, 203, 3),
+            (1, 70, 70, 12301, 1),
+        ],
         tile=tile,
     )
 
@@ -42,7 +48,11 @@ def test_simt(tile, layout):
 @pytest.mark.parametrize("layout", TRANSPOSES)
 @pytest.mark.parametrize("tile", SMALL)
 def test_small(tile, layout):
-    check(layout, [(131, 3, 3, 3, 1), (5, 33, 31, 129, 1), (2, 64, 32, 4100, 3), (300, 4, 4, 4, 1)], tile=tile)
+    check(
+        layout,
+        [(131, 3, 3, 3, 1), (5, 33, 31, 129, 1), (2, 64, 32, 4100, 3), (300, 4, 4, 4, 1), (2, 9, 9, 12301, 1)],
+        tile=tile,
+    )
 
 
 @on_hopper

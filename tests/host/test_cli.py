@@ -114,7 +114,7 @@ def test_compile_and_explain_take_a_shapes_file(capsys, tmp_path, monkeypatch):
         output_of(capsys, "explain", 9, 9, 9),
         output_of(capsys, "explain", 3, 3, 3, "--batch", 100000, "--layout", "NT"),
     ]
-    assert output_of(capsys, "compile", path)["compiled"] == 2
+    assert output_of(capsys, "compile", path)["compiled"] == 3  # two products, and finish
     assert output_of(capsys, "compile", 9, 9, 9)["compiled"] == 0
 
 

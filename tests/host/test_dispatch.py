@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import H100
 
 import gemm
-from gemm.dispatch import choice, cost
+from gemm.dispatch import candidates, choice, cost
 from gemm.dispatch.gpus import typical_gpus
 from gemm.dispatch.request import Request
 from gemm.dispatch.shape import Shape
@@ -32,7 +32,7 @@ def test_every_problem_gets_a_program_that_fits_the_gpu(m, n, k, batch, gpu, iee
     config = choice.choose(problem, gpu, Request("ieee" if ieee else "float32")).config
     assert config.precision in (("ieee",) if ieee or gpu.arch != "sm_90" else ("ieee", "bf16x6", "float32"))
     assert find_tile(str(config.tile)) == config.tile
-    for step in choice.program(problem, config, gpu).launches:
+    for step in candidates.program(problem, config, gpu).launches:
         assert 0 < step.blocks < 2**31
         assert step.shared_bytes <= gpu.shared_bytes
 
@@ -56,7 +56,8 @@ def test_division_by_multiplication_is_exact(divisor, number):
 def test_skipping_by_floors_keeps_the_models_choice():
     for case in workloads.drawn(150, 0):
         problem = case.shape.storage.problem
-        assert choice.choose(problem, H100, Request()).config == choice.ranked(problem, H100, Request())[0][1]
+        configs = candidates.candidates(problem, H100, Request())
+        assert candidates.fastest(problem, H100, configs) == candidates.ranked(problem, H100, configs)[0][1]
 
 
 def test_every_valid_small_tile_meets_the_kernels_static_assertion():
@@ -90,7 +91,7 @@ def test_a_thousand_heights_need_few_kernels():
 
 def test_the_leanest_config_needs_no_workspace():
     problem = Shape(4096, 4096, 4096).storage.problem
-    assert choice.program(problem, choice.leanest(problem, H100, Request()).config, H100).workspace_size == 0
+    assert candidates.program(problem, choice.leanest(problem, H100, Request()).config, H100).workspace_size == 0
 
 
 @pytest.mark.parametrize(
@@ -118,6 +119,6 @@ def test_every_tile_has_its_cost_weights(family):
     problems = [case.shape.storage.problem for case in workloads.drawn(6, 1)]
     for tile, problem in product(family.tiles(), problems):
         for arithmetic in family.arithmetics(tile):
-            assert choice.predict(problem, Config(tile, 3, arithmetic), H100) > 0
+            assert candidates.predict(problem, Config(tile, 3, arithmetic), H100) > 0
     with pytest.raises(LookupError, match="'new term' has no cost weight"):
         cost.microseconds({"serial": {"new term": 1.0}}, cost.fitted_weights())

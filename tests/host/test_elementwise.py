@@ -50,9 +50,8 @@ def test_an_epilogue_comes_after_alpha_and_c_and_may_change_the_dtype():
 def test_a_function_is_traced_once_and_a_scalars_value_is_not_in_the_source():
     calls = []
     scaled = gemm.elementwise(lambda x, s: calls.append(1) or x * s)
-    sources = {
-        gemm.plan(8, 8, 8, arch="sm_90", epilogue=scaled, epilogue_args=(s,)).program.sources[0] for s in (0.5, 3.0)
-    }
+    plans = [gemm.plan(8, 8, 8, arch="sm_90", epilogue=scaled, epilogue_args=(s,)) for s in (0.5, 3.0)]
+    sources = {plan.program.launches[-1].source for plan in plans}
     assert scaled(X, 2.0)[0, 0] == 2
     assert len(sources) == len(calls) == 1
 
@@ -63,7 +62,7 @@ def test_constants_reach_the_source_and_names_do_not():
             return x_evil * constant
 
         évil.__name__ = "*/ #error evil"
-        return gemm.plan(8, 8, 8, arch="sm_90", epilogue=gemm.elementwise(évil)).program.sources[0]
+        return gemm.plan(8, 8, 8, arch="sm_90", epilogue=gemm.elementwise(évil)).program.launches[-1].source
 
     assert source(2.0) != source(3.0)
     assert "vil" not in source(2.0)

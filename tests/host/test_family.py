@@ -8,10 +8,10 @@ from support import REAL_GPU, integers
 
 import gemm
 from gemm.cli import main
-from gemm.dispatch import cost
+from gemm.dispatch import catalogue, cost
 from gemm.kernels.common.builder import Builder
 from gemm.kernels.common.schedule import Schedule, row_major, slice_length
-from gemm.kernels.common.source import entry_point
+from gemm.kernels.common.source import Kernel
 from gemm.kernels.families import FAMILIES
 from gemm.kernels.family import Family
 
@@ -34,7 +34,7 @@ class Toy(Family):
     def tiles(self):
         return [ToyTile(32)]
 
-    def tiles_for(self, problem, gpu):
+    def tiles_for(self, problem, gpu, among=None):
         return self.tiles()
 
     def splits(self, problem, tile, arithmetic, gpu):
@@ -52,14 +52,19 @@ class Toy(Family):
     def program(self, problem, config, gpu):
         oriented, swapped = row_major(problem)
         schedule = Schedule(oriented, 1, config.tile.threads, slice_length(problem.k, config.split_k, 1))
-        builder = Builder(problem, schedule.slices, KERNEL + entry_point("multiply", "toy", config.tile.threads))
-        return builder.program([builder.launch("multiply", schedule, swapped, config.tile.threads)])
+        builder = Builder(problem, schedule.slices)
+        kernel = Kernel.of("multiply", KERNEL, "toy", config.tile.threads)
+        return builder.program([builder.launch(kernel, schedule, swapped, config.tile.threads)])
 
 
 @pytest.fixture(autouse=True)
 def toy(monkeypatch):
     monkeypatch.setitem(FAMILIES, ToyTile, Toy())
     monkeypatch.setitem(cost.fitted_weights(), "toy launch", 1.0)
+    part = {(ToyTile(32), "ieee"): ["NN"], **catalogue.part_for("sm_80")}
+    monkeypatch.setattr(catalogue, "part_for", lambda arch: part)
+    monkeypatch.setattr(catalogue, "_by_family", catalogue._by_family.__wrapped__)
+    monkeypatch.setattr(catalogue, "sources", catalogue.sources.__wrapped__)
 
 
 def test_it_is_chosen_listed_named_and_compiled(capsys, tmp_path, real_compiler):

@@ -12,11 +12,11 @@ from gemm.kernels.common.arguments import arguments_for
 from gemm.kernels.split.preparation import Regions
 from gemm.problem.dtypes import numpy_dtype
 from gemm.problem.function import Function
-from gemm.runtime import nvrtc, parallel
+from gemm.runtime import nvrtc, workers
 
 REAL_COMPILER = {
     (nvrtc, "compile_source"): nvrtc.compile_source,
-    (parallel, "_compile_in_child"): parallel._compile_in_child,
+    (workers, "_launch"): workers._launch,
 }
 PREPARED = 0x5EED  # what a preparing kernel leaves in its region, for the next one to find
 
@@ -32,7 +32,7 @@ def install():
 
     lowering.lower = lower
     nvrtc.compile_source = lambda source, target: nvrtc.Compiled(source.encode(), "", "")
-    parallel._compile_in_child = lambda source, target: source.encode()
+    workers._launch = lambda order: None
 
 
 def array_at(address, dtype, shape, strides):
@@ -72,7 +72,7 @@ class Module:
     def _multiply(self, args):
         if "simt.cuh" in self.source:
             assert 1 in args.a_strides[:2] and 1 in args.b_strides[:2], "CUTLASS needs a contiguous axis"
-        if "presplit" in self.kernels:
+        if "kPresplit = 1" in self.source:
             packed = Regions(*args.packed).planes
             assert _mark(args.b + packed if packed else _region(args, "planes")) == PREPARED
         a = _matrices(args, args.a, args.a_strides, args.m, args.k)

@@ -1,7 +1,9 @@
 """PyTorch tensors."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
+from operator import mul
 
 import numpy as np
 import torch
@@ -18,6 +20,7 @@ from gemm.runtime.view import View
 
 _PLAIN = frozenset((Tensor, torch.nn.Parameter))
 _DTYPES = {name: getattr(torch, name) for name in ITEMSIZES}
+_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 _pointer, _offset, _storage = Tensor.data_ptr, Tensor.storage_offset, Tensor.untyped_storage
 _size = torch.UntypedStorage.nbytes
 
@@ -59,30 +62,12 @@ class Tensors(Framework):
         return torch.from_numpy(x)
 
     def reader(self, x: Tensor) -> Reader | None:
-        if x.is_neg() or private.is_zero_tensor(x):
-            return None
-        matches, itemsize, reach = private.same_metadata(x), x.element_size(), _reach(x)
-
-        def read(x: Tensor) -> int | None:
-            return _pointer(x) if matches(x) and (_offset(x) + reach) * itemsize <= _size(_storage(x)) else None
-
-        return read
+        return None if _is_lazy(x) else partial(_read, private.same_metadata(x), x.element_size(), _reach(x))
 
     def pair_reader(self, a: Tensor, b: Tensor) -> PairReader | None:
-        if a is b:  # which the test of two tensors refuses
+        if a is b or a.dtype is not b.dtype or _is_lazy(a) or _is_lazy(b):  # the test of two tensors refuses one twice
             return None
-        matches, itemsize, a_reach, b_reach = private.same_metadata(a, b), a.element_size(), _reach(a), _reach(b)
-
-        def read(a: Tensor, b: Tensor) -> tuple[int, int] | None:
-            if (
-                matches(a, b)
-                and (_offset(a) + a_reach) * itemsize <= _size(_storage(a))
-                and (_offset(b) + b_reach) * itemsize <= _size(_storage(b))
-            ):
-                return _pointer(a), _pointer(b)
-            return None
-
-        return read
+        return partial(_read_pair, private.same_metadata(a, b), a.element_size(), _reach(a), _reach(b))
 
     def using(self, device: int, stream: int) -> AbstractContextManager[object]:
         legacy = stream in (0, 1)
@@ -118,7 +103,25 @@ class Torch(Tensors):
         return read
 
     def pair_reader(self, a: Tensor, b: Tensor) -> PairReader | None:
-        return None if a.requires_grad or b.requires_grad else super().pair_reader(a, b)
+        if a.requires_grad or b.requires_grad or not _PLAIN.issuperset((type(a), type(b))):
+            return None
+        return super().pair_reader(a, b)
+
+
+def _read(matches: Callable[..., bool], itemsize: int, reach: int, x: Tensor) -> int | None:
+    return _pointer(x) if matches(x) and (_offset(x) + reach) * itemsize <= _size(_storage(x)) else None
+
+
+def _read_pair(
+    matches: Callable[..., bool], itemsize: int, a_reach: int, b_reach: int, a: Tensor, b: Tensor
+) -> tuple[int, int] | None:
+    if (
+        matches(a, b)
+        and (_offset(a) + a_reach) * itemsize <= _size(_storage(a))
+        and (_offset(b) + b_reach) * itemsize <= _size(_storage(b))
+    ):
+        return _pointer(a), _pointer(b)
+    return None
 
 
 def _empty(shape: Sizes, strides: Sizes, dtype: torch.dtype, device: int, stream: int) -> tuple[Tensor, int]:
@@ -130,7 +133,7 @@ def _empty(shape: Sizes, strides: Sizes, dtype: torch.dtype, device: int, stream
 
 
 def dtype_of(x: Tensor) -> str:
-    return str(x.dtype).removeprefix("torch.")
+    return _NAMES.get(x.dtype) or str(x.dtype).removeprefix("torch.")
 
 
 def needs_gradient(x: Tensor) -> bool:
@@ -143,21 +146,29 @@ def _in_memory(x: Tensor, name: str) -> Tensor:
     """A tensor whose memory holds its values."""
     if x.layout != torch.strided or x.is_nested or private.is_wrapper(x):
         raise TypeError(f"{name} is a {type(x).__name__} with layout {x.layout}: pass a plain dense tensor")
-    is_zero = private.is_zero_tensor(x)  # which has no memory
-    is_lazy = is_zero or x.is_neg()
-    if is_lazy and name == "out":
+    if (is_lazy := _is_lazy(x)) and name == "out":
         raise ValueError("out is a lazily negated view or an immutable zero: pass a plain tensor")
-    needed, size = (x.storage_offset() + _reach(x)) * x.element_size(), x.untyped_storage().nbytes()
-    if needed > size and x.numel() and not is_zero:
+    check_storage(x, name)
+    return x.clone() if is_lazy else x
+
+
+def check_storage(x: Tensor, name: str) -> None:
+    needed, size = (_offset(x) + _reach(x)) * x.element_size(), _size(_storage(x))
+    if needed > size and x.numel() and not private.is_zero_tensor(x):
         raise ValueError(
             f"{name} reaches {needed:,} bytes into a storage of {size:,}: was the storage freed or resized?"
         )
-    return x.clone() if is_lazy else x
+
+
+def _is_lazy(x: Tensor) -> bool:
+    """Whether its values are the negatives of what its memory holds, or zeros with no memory."""
+    return bool(x.is_neg() or private.is_zero_tensor(x))
 
 
 def _reach(x: Tensor) -> int:
     """Elements from the first to one past the last."""
-    return 1 + sum([(size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True)]) if x.numel() else 0
+    shape, strides = x.shape, x.stride()
+    return 0 if 0 in shape else 1 + sum(map(mul, shape, strides)) - sum(strides)
 
 
 TORCH, BELOW_AUTOGRAD = Torch(), Tensors()

@@ -22,6 +22,17 @@ T opaque(T value) {
   return value;
 }
 
+// Values that move in one instruction.
+template <int kCount>
+struct alignas(4 * kCount) Floats {
+  float values[kCount];
+
+  float& operator[](int i) { return values[i]; }
+  float operator[](int i) const { return values[i]; }
+};
+
+inline unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
 // Divides numbers under 2^31 by a multiplication.
 struct Divisor {
   unsigned value, multiplier, shift;

@@ -2,8 +2,9 @@
 
 import struct
 from collections.abc import Iterable, Mapping
-from functools import cache
-from typing import NamedTuple
+from functools import cache, lru_cache
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from gemm.problem.function import Function
 from gemm.problem.problem import BATCH_RANK, ceil_div
@@ -51,6 +52,7 @@ class Arguments:
             Field("triangle", "i", 3),
         )
         self.fields = (*_HEAD, extras, *self._fixed)
+        self._in_order = itemgetter(*(field.name for field in self._fixed))
         self.extras = _packer([extras])
         self.fixed = _packer(self._fixed, -_packer(self.fields).size % 8)
         self.fixed_offset = HEAD.size + self.extras.size
@@ -62,10 +64,12 @@ class Arguments:
         )
 
     def pack_fixed(self, values: Mapping[str, Value]) -> bytes:
-        flat: list[int] = []
-        for field in self._fixed:
-            value = values[field.name]
-            flat += value if isinstance(value, tuple) else [value]
+        flat: list[Any] = []
+        for value in self._in_order(values):
+            if type(value) is tuple:
+                flat += value
+            else:
+                flat.append(value)
         return self.fixed.pack(*flat)
 
 
@@ -76,6 +80,7 @@ def arguments_for(function: Function) -> Arguments:
 _with_slots = cache(Arguments)
 
 
+@lru_cache(maxsize=4096)
 def divisor(value: int) -> tuple[int, int, int]:
     """The fields of a Divisor."""
     shift = 31 + max(value - 1, 0).bit_length()

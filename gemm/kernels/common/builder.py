@@ -1,14 +1,16 @@
 """Puts a Program together: lays out its workspace, packs its launches' arguments, and ends split-K."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from itertools import accumulate
 from math import prod
 
 from gemm.kernels.common import finish
 from gemm.kernels.common.arguments import REGION_SLOTS, Value, arguments_for, divisor
 from gemm.kernels.common.schedule import Schedule, row_major
-from gemm.kernels.common.source import prelude
+from gemm.kernels.common.source import Kernel
 from gemm.kernels.program import WORKSPACE_ALIGNMENT, Launch, Program
+from gemm.problem.dtypes import FLOAT_BYTES
 from gemm.problem.problem import Operand, Problem, ceil_div, round_up
 
 MAX_WORK = 2**31 - 2**16
@@ -16,21 +18,20 @@ HOT_BYTES, HOT_READERS = 16384, 256  # an operand this small, with this many blo
 
 
 class Builder:
-    def __init__(
-        self, problem: Problem, slices: int, kernels: str, regions: Sequence[int] = (), packed: Sequence[int] = ()
-    ) -> None:
-        """`kernels` is the family's part of the source, and `regions` has the bytes of each of its regions.
+    def __init__(self, problem: Problem, slices: int, regions: Sequence[int] = (), packed: Sequence[int] = ()) -> None:
+        """`regions` has the bytes of each of the family's regions.
 
         `packed` has the same regions' offsets from b, where gemm.pack filled them.
         """
         self._problem, self._slices, self._packed = problem, slices, _slots(packed)
-        self._source = prelude(problem) + (kernels if problem.k else "") + finish.SOURCE
-        partials = finish.SUM_BYTES * slices * finish.partial_size(problem) if slices > 1 else 0
-        _, *self._regions, self.workspace_size = offsets_of((partials, *_slots(regions)))
+        self._partial_size = finish.partial_size(problem)
+        partials = FLOAT_BYTES * slices * self._partial_size if slices > 1 else 0
+        _, *offsets, self.workspace_size = offsets_of((partials, *regions))
+        self._regions = _slots(offsets)
 
     def launch(
         self,
-        kernel: str,
+        kernel: Kernel,
         schedule: Schedule,
         swapped: bool,
         threads: int,
@@ -42,39 +43,47 @@ class Builder:
 
         `fields` are those of the arguments that only some families use.
         """
-        if max(schedule.units, blocks) > MAX_WORK:
-            raise ValueError(f"{self._problem} is too large for this tile: it makes over {MAX_WORK:,} blocks")
-        fixed = self._arguments(schedule, swapped, schedule.slices, blocks=divisor(blocks or schedule.units), **fields)
-        return Launch(self._source, kernel, blocks or schedule.units, (threads, 1), shared_bytes, swapped, fixed)
+        self._check(max(schedule.units, blocks := blocks or schedule.units))
+        fixed = self._arguments(schedule, swapped, schedule.slices, blocks=divisor(blocks), **fields)
+        return Launch(kernel.source(self._problem), kernel.name, blocks, (threads, 1), shared_bytes, swapped, fixed)
+
+    def beside(self, other: Launch, kernel: Kernel, threads: int, shared_bytes: int, blocks: int) -> Launch:
+        """A launch with the other's arguments."""
+        self._check(blocks)
+        source = kernel.source(self._problem)
+        return Launch(source, kernel.name, blocks, (threads, 1), shared_bytes, other.swapped, other.fixed)
 
     def program(self, launches: Sequence[Launch]) -> Program:
         """The product, by these launches and the one that adds their slices."""
         p = self._problem
         if not p.outputs:
-            return program_of(p, (), (), 0)
-        if not p.k:
-            return program_of(p, (), [self._finish(0)], 0)
-        ending = [self._finish(self._slices)] if self._slices > 1 else []
-        return program_of(p, [*launches, *ending], [self._finish(0)], self.workspace_size)
+            return program_of(p, ())
+        ending = self._finish(self._slices) if self._slices > 1 else ()
+        launches, size = ((*launches, *ending), self.workspace_size) if p.k else ((), 0)
+        return program_of(p, launches, size, partial(self._finish, 0))
 
-    def _finish(self, slices: int) -> Launch:
+    def _check(self, blocks: int) -> None:
+        if blocks > MAX_WORK:
+            raise ValueError(f"{self._problem} is too large for this tile: it makes over {MAX_WORK:,} blocks")
+
+    def _finish(self, slices: int) -> tuple[Launch]:
         p, swapped = row_major(self._problem)
-        lanes = finish.lanes(p, slices)
+        lanes, kernel = finish.lanes(p, slices), finish.KERNEL
         across = finish.THREADS // lanes
-        blocks = ceil_div(finish.partial_size(p) // finish.RUN, across)
+        blocks = ceil_div(self._partial_size // finish.RUN, across)
         fixed = self._arguments(Schedule(p, p.m, p.n, 1, p.batch[0]), swapped, slices)
-        return Launch(self._source, finish.KERNEL, blocks, (across, lanes), 0, swapped, fixed)
+        return (Launch(kernel.source(p), kernel.name, blocks, (across, lanes), 0, swapped, fixed),)
 
     def _arguments(self, schedule: Schedule, swapped: bool, slices: int, **fields: Value) -> bytes:
         p = schedule.problem
         finished, finish_swapped = row_major(self._problem)
         pitch = round_up(finished.n, finish.RUN)
-        partials = Operand(pitch, 1, _dense(p.batch, finished.m * pitch))
+        partials = Operand(pitch, 1, tuple([finished.m * pitch * count for count in _dense(p.batch)]))
         down, across = max(ceil_div(p.m, schedule.m), 1), max(ceil_div(len(schedule.columns), schedule.n), 1)
         band = min(down, schedule.band)
 
         def is_hot(x: Operand, rows: int) -> bool:
-            return prod(p.distinct(x)) * rows * p.k * x.itemsize <= HOT_BYTES and schedule.units >= HOT_READERS
+            return schedule.units >= HOT_READERS and prod(p.distinct(x)) * rows * p.k * x.itemsize <= HOT_BYTES
 
         return arguments_for(p.function).pack_fixed(
             {
@@ -83,16 +92,16 @@ class Builder:
                 "c_strides": _strides(p.c),
                 "out_strides": _strides(p.out),
                 "partial_strides": _strides(partials if swapped == finish_swapped else partials.transposed()),
-                "extra_strides": _strides(*p.extras or [p.c]),
-                "partial_size": finish.partial_size(self._problem),
-                "regions": tuple(self._regions),
+                "extra_strides": sum(map(_strides, p.extras or [p.c]), ()),
+                "partial_size": self._partial_size,
+                "regions": self._regions,
                 "packed": self._packed,
                 "m": p.m,
                 "n": p.n,
                 "k": p.k,
                 "batch": p.batch,
-                "a_slots": _dense(p.distinct(p.a), 1),
-                "b_slots": _dense(p.distinct(p.b), 1),
+                "a_slots": _dense(p.distinct(p.a)),
+                "b_slots": _dense(p.distinct(p.b)),
                 "work_count": min(schedule.units, MAX_WORK),
                 "slice_length": min(schedule.slice_length, p.k),
                 "full_bands": down // band,
@@ -118,25 +127,29 @@ class Builder:
 
 
 def program_of(
-    problem: Problem, launches: Sequence[Launch], without_product: Sequence[Launch], workspace_size: int
+    problem: Problem,
+    launches: Sequence[Launch],
+    workspace_size: int = 0,
+    without_product: Callable[[], tuple[Launch, ...]] = tuple,
 ) -> Program:
     p = problem
-    itemsizes = (*(x.itemsize for x in (p.a, p.b, p.c, p.out)), *(size or 1 for size in p.function.extra_bytes))
-    return Program(p.function, tuple(launches), tuple(without_product), workspace_size, itemsizes, p.outer)
+    itemsizes = (p.a.itemsize, p.b.itemsize, p.c.itemsize, p.out.itemsize, *[x or 1 for x in p.function.extra_bytes])
+    return Program(p.function, tuple(launches), workspace_size, itemsizes, p.outer, without_product)
 
 
 def offsets_of(sizes: Sequence[int]) -> list[int]:
     """Where each of these regions starts when they lie one after another, and where the last ends."""
-    return list(accumulate((round_up(size, WORKSPACE_ALIGNMENT) for size in sizes), initial=0))
+    return list(accumulate([size and round_up(size, WORKSPACE_ALIGNMENT) for size in sizes], initial=0))
 
 
 def _slots(values: Sequence[int]) -> tuple[int, ...]:
     return (*values, *[0] * (REGION_SLOTS - len(values)))
 
 
-def _strides(*operands: Operand) -> tuple[int, ...]:
-    return tuple(stride for x in operands for stride in (x.row, x.col, *x.batch))
+def _strides(x: Operand) -> tuple[int, ...]:
+    return (x.row, x.col, *x.batch)
 
 
-def _dense(shape: tuple[int, ...], unit: int) -> tuple[int, ...]:
-    return tuple(unit * prod(shape[:axis]) if size > 1 else 0 for axis, size in enumerate(shape))
+@lru_cache(maxsize=256)
+def _dense(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(prod(shape[:axis]) if size > 1 else 0 for axis, size in enumerate(shape))

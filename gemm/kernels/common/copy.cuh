@@ -82,8 +82,7 @@ class TileReader {
     int position = thread % kPositions * kFloats, line = thread / kPositions % kLinesAtOnce,
         group = thread / kPositions / kLinesAtOnce;
     if (kPositions * kLinesAtOnce * kGroupsAtOnce < kThreads && group >= kGroupsAtOnce) return;
-    unsigned to =
-        opaque(unsigned(__cvta_generic_to_shared(tile + (Where::index(group, line, position) ^ Where::swizzle(line)))));
+    unsigned to = opaque(shared_address(tile + (Where::index(group, line, position) ^ Where::swizzle(line))));
     lines = opaque(position < width ? lines - line : 0);
     i64 step = kFloats == 1 ? stride() : 1;
     from += (kGroups > 1 ? group * strides_.batch[0] : 0) + line * line_stride() + position * step;

@@ -5,6 +5,7 @@ from math import prod
 from gemm.kernels.common import finish
 from gemm.kernels.common.schedule import Schedule, row_major
 from gemm.kernels.gpu import Gpu
+from gemm.problem.dtypes import FLOAT_BYTES
 from gemm.problem.problem import Problem, ceil_div
 
 L2_BYTES_PER_CYCLE = 32  # that one SM fetches
@@ -25,7 +26,7 @@ def operand_bytes(problem: Problem) -> tuple[int, int]:
 def written_bytes(schedule: Schedule) -> int:
     """Of the result, or of its slices' partial sums."""
     p = schedule.problem
-    return p.outputs * schedule.slices * (finish.SUM_BYTES if schedule.slices > 1 else p.out.itemsize)
+    return p.outputs * schedule.slices * (FLOAT_BYTES if schedule.slices > 1 else p.out.itemsize)
 
 
 def scalar_stores(schedule: Schedule) -> float:
@@ -55,7 +56,7 @@ def finishing(schedule: Schedule, gpu: Gpu) -> dict[str, float]:
     """The serial terms of the launch that adds split-K's slices."""
     if (slices := schedule.slices) <= 1:
         return {}
-    size = finish.SUM_BYTES * finish.partial_size(schedule.problem)
+    size = FLOAT_BYTES * finish.partial_size(schedule.problem)
     return {
         "finish launch": 1.5,
         "finish results": transfer(size, gpu),

@@ -1,13 +1,12 @@
 // The one way from a finished sum to memory: Function(alpha * sum + beta * c, extras...), or a split-K partial sum.
 #pragma once
 #include "common/arguments.cuh"
-#include "cutlass/epilogue/thread/linear_combination.h"
 #include "common/runs.cuh"
 
 namespace gemm {
 
 // The result from one matrix of the batch on. Lines are rows, or columns if kTransposed.
-template <bool kTransposed = false, class Combine = cutlass::epilogue::thread::LinearCombination<float, 1>>
+template <bool kTransposed = false>
 class Output {
   static constexpr int kResultBytes = Function::kResultBytes;
 
@@ -17,7 +16,8 @@ class Output {
       : args_(args),
         batch_(batch),
         whole_(slice < 0),
-        combine_(whole_ ? typename Combine::Params(args.alpha, args.beta) : typename Combine::Params(1.0f, 0.0f)),
+        alpha_(whole_ ? args.alpha : 1.0f),
+        beta_(whole_ ? args.beta : 0.0f),
         limit_{args.batch[0] - batch.at[0], kTransposed ? args.n : args.m, kTransposed ? args.m : args.n},
         out_(whole_ ? grid(args.out, args.out_strides, kResultBytes)
                     : grid(args.partials<float>() + slice * args.partial_size, args.partial_strides, 4)),
@@ -57,12 +57,13 @@ class Output {
   void store(Place first, Step step, float (&sums)[kRuns][kLength]) const {
     Runs<kVectors, kRuns, kLength, Step> runs{first, limit_ - first, step};
     unsigned words[kRuns][kLength];
-    if (combine_.is_source_needed()) {
+    if (beta_ != 0) {
       runs.template load<4>(grid(args_.c, args_.c_strides, 4), words);
-      runs.each(
-          [&](int i, int j) { words[i][j] = __float_as_uint(combine_(sums[i][j], __uint_as_float(words[i][j]))); });
+      runs.each([&](int i, int j) {
+        words[i][j] = __float_as_uint(fmaf(alpha_, sums[i][j], beta_ * __uint_as_float(words[i][j])));
+      });
     } else {
-      runs.each([&](int i, int j) { words[i][j] = __float_as_uint(combine_(sums[i][j])); });
+      runs.each([&](int i, int j) { words[i][j] = __float_as_uint(alpha_ * sums[i][j]); });
     }
     if (whole_) {
       unsigned extras[kExtraSlots][kRuns][kLength];
@@ -99,7 +100,7 @@ class Output {
     };
     auto step = [&](int i) { return place(i * kThreads); };
     auto in_tile = [](Place at) { return (at.group * kLines + at.line) * kPitch + at.position; };
-    using Run = cutlass::AlignedArray<float, kLength>;
+    using Run = Floats<kLength>;
     Place first = place(thread);
     float sums[kRuns][kLength];
 #pragma unroll
@@ -114,7 +115,7 @@ class Output {
   const Arguments& args_;
   BatchIndex batch_;
   bool whole_;
-  Combine combine_;
+  float alpha_, beta_;
   Place limit_;
   Grid out_;
   bool aligned_;

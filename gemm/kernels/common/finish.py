@@ -1,17 +1,14 @@
 """Split-K's partial sums, which start the workspace, and the kernel that adds them."""
 
 from gemm.kernels.common.schedule import row_major
-from gemm.kernels.common.source import constants, entry_point
-from gemm.problem.dtypes import ITEMSIZES
+from gemm.kernels.common.source import Kernel, constants
 from gemm.problem.problem import Problem, ceil_div, power_of_two_from, round_up
 
-KERNEL = "finish"
 THREADS = 256
-SUM_BYTES = ITEMSIZES["float32"]
 RUN = 4  # sums that a thread takes at once; rows of partial sums are padded to this
 
-SOURCE = (
-    constants(kFinishThreads=THREADS) + '#include "common/finish.cuh"\n' + entry_point(KERNEL, "gemm::finish", THREADS)
+KERNEL = Kernel.of(
+    "finish", constants(kFinishThreads=THREADS) + '#include "common/finish.cuh"\n', "gemm::finish", THREADS
 )
 
 

@@ -1,26 +1,20 @@
 // What generated elementwise functions call: conversions to and from 32-bit words, and NumPy's arithmetic where
 // CUDA's differs.
 #pragma once
-#include "cutlass/bfloat16.h"
-#include "cutlass/half.h"
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
 
 namespace gemm {
 
-// One further operand of a function.
-struct Extra {
-  int bytes;  // of an element; 0 for a scalar
-  bool same_along_line, same_across_lines;
-};
-
 inline float from_float32(unsigned word) { return __uint_as_float(word); }
-inline float from_float16(unsigned word) { return float(cutlass::half_t::bitcast(word)); }
+inline float from_float16(unsigned word) { return __half2float(__ushort_as_half(word)); }
 inline float from_bfloat16(unsigned word) { return __uint_as_float(word << 16); }
 inline int from_int32(unsigned word) { return word; }
 inline bool from_bool(unsigned word) { return word != 0; }
 
 inline unsigned to_float32(float x) { return __float_as_uint(x); }
-inline unsigned to_float16(float x) { return cutlass::half_t(x).raw(); }
-inline unsigned to_bfloat16(float x) { return cutlass::bfloat16_t(x).raw(); }
+inline unsigned to_float16(float x) { return __half_as_ushort(__float2half_rn(x)); }
+inline unsigned to_bfloat16(float x) { return __bfloat16_as_ushort(__float2bfloat16_rn(x)); }
 inline unsigned to_int32(int x) { return x; }
 inline unsigned to_bool(bool x) { return x; }
 

@@ -1,30 +1,32 @@
 """Hopper's tensor cores on values split into 16-bit pieces: bf16x6, f16x3, and f16x3 behind its guard."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gemm.kernels.common import counts
 from gemm.kernels.common.builder import Builder, program_of
 from gemm.kernels.common.counts import transfer
-from gemm.kernels.common.finish import SUM_BYTES
 from gemm.kernels.common.schedule import Schedule, slice_length
 from gemm.kernels.family import Config, Cost, Family, filling_splits
 from gemm.kernels.gpu import Gpu
-from gemm.kernels.hopper.tensor import TILES, TensorTile, source
-from gemm.kernels.program import Program
+from gemm.kernels.hopper.tensor import TILES, TensorTile, kernel
+from gemm.kernels.program import Launch, Program
 from gemm.kernels.split import preparation
 from gemm.kernels.split.preparation import Preparation, Regions
 from gemm.kernels.split.split import FORMATS, RAW_DEPTH, SHORT_DEPTH, chain_length, is_scaled
+from gemm.problem.dtypes import FLOAT_BYTES
 from gemm.problem.problem import Problem, ceil_div, round_up
 
 MAX_CARRIES = 256  # additions at the second level of a sum, past which split-K gives it a third
 PRODUCTS_PER_CYCLE = 2048  # of pieces, in one SM
-_PACKING_TILE = TensorTile(128, 2 * preparation.PACKED_PANEL, presplit=True)  # whose source gemm.pack shares
+_PACKING_TILE = TensorTile(128, 2 * preparation.PACKED_PANEL, presplit=True)  # which gemm.pack prepares for
 
 
 class Hopper(Family[TensorTile]):
     name = "tensor"
     tile_type = TensorTile
     hardware = "a Hopper GPU (sm_90)"
+    compile_seconds = 1.6
 
     def tiles(self) -> Sequence[TensorTile]:
         return TILES
@@ -35,7 +37,7 @@ class Hopper(Family[TensorTile]):
     def runs_on(self, gpu: Gpu) -> bool:
         return gpu.capability == 90
 
-    def tiles_for(self, problem: Problem, gpu: Gpu) -> list[TensorTile]:
+    def tiles_for(self, problem: Problem, gpu: Gpu, among: Sequence[TensorTile] | None = None) -> list[TensorTile]:
         def suits(tile: TensorTile) -> bool:
             rows, cols = (problem.n, problem.m) if tile.swapped else (problem.m, problem.n)
             if rows < min(cols, 128) or (rows <= tile.rows // 2 and tile.rows > 64 and not tile.presplit):
@@ -45,12 +47,15 @@ class Hopper(Family[TensorTile]):
             narrowest = min(cols, 16 if problem.outputs < 2**19 else 32 if cols < 256 else 64)
             return narrowest <= tile.width < 2 * max(cols, 64 if tile.presplit else 8 * tile.resident + 1)
 
-        return [tile for tile in TILES if suits(tile)]
+        return [tile for tile in among or TILES if suits(tile)]
+
+    def mirrored(self, tile: TensorTile) -> TensorTile:
+        return replace(tile, swapped=not tile.swapped)
 
     def splits(self, problem: Problem, tile: TensorTile, arithmetic: str, gpu: Gpu) -> list[int]:
         """Besides those that fill the GPU, those that do so with slices too short to need a second level."""
         schedule, slots = _schedule(problem, tile, 1), gpu.sms * tile.resident
-        count = _parts(schedule, tile, arithmetic)[0].tiles
+        count = _parts(schedule, _preparation(schedule, tile, arithmetic) if tile.presplit else None)[0].tiles
         chains, found = max(ceil_div(problem.k, chain_length(problem, arithmetic)), 1), set()
         for least in {chains, ceil_div(chains, MAX_CARRIES)}:
             rounds = ceil_div(count * least, slots)
@@ -71,49 +76,54 @@ class Hopper(Family[TensorTile]):
     def cost(self, problem: Problem, config: Config[TensorTile], gpu: Gpu) -> Cost:
         tile, split_k, arithmetic = config
         schedule = _schedule(problem, tile, split_k)
-        parts = _parts(schedule, tile, arithmetic)
+        if not tile.presplit:
+            return _cost(schedule, tile, arithmetic, gpu, 1, schedule.units)
+        before = _preparation(schedule, tile, arithmetic)
+        parts = _parts(schedule, before)
         terms = _cost(schedule, tile, arithmetic, gpu, len(parts), parts[0].units)
-        if tile.presplit:
-            terms["serial"] |= _preparation(schedule, tile, arithmetic).cost(gpu)
+        terms["serial"] |= before.cost(gpu)
         return terms
 
     def program(self, problem: Problem, config: Config[TensorTile], gpu: Gpu) -> Program:
         tile, split_k, arithmetic = config
         whole, chain = _schedule(problem, tile, split_k), chain_length(problem, arithmetic)
         before = _preparation(whole, tile, arithmetic) if tile.presplit else None
-        slots, regions = gpu.sms * tile.resident, before.regions if before else Regions(0, 0, 0, 0, 0)
+        regions = before.regions if before else Regions()
         if min(whole.slice_length, problem.k) > chain:
-            regions = regions._replace(carries=min(whole.units, slots) * tile.rows * tile.width * SUM_BYTES)
-        kernels, launches = _source(whole.problem, tile, arithmetic), []
-        builder = Builder(problem, whole.slices, kernels, regions, before.packed_regions if before else ())
-        for part in _parts(whole, tile, arithmetic):
-            blocks, gram_parts = min(part.units, slots), before.gram_parts if before else 0
-            launches += before.launches(builder, part, tile.swapped, gpu) if before else []
-            launches.append(
-                builder.launch(
-                    "multiply",
-                    part,
-                    tile.swapped,
-                    tile.threads,
-                    tile.shared_bytes(arithmetic),
-                    blocks,
-                    chain_length=chain,
-                    gram_parts=gram_parts,
-                    triangle=_triangle(part, blocks)
-                    if gram_parts and problem.count == whole.slices == 1
-                    else (0, 0, 0),
-                )
-            )
+            blocks = min(whole.units, gpu.sms * tile.resident)
+            regions = regions._replace(carries=blocks * tile.rows * tile.width * FLOAT_BYTES)
+        builder, launches = Builder(problem, whole.slices, regions, before.packed_regions if before else ()), []
+        for part in _parts(whole, before):
+            product = _product(builder, part, config, chain, before.gram_parts if before else 0, gpu)
+            launches += before.launches(builder, product, part.columns, gpu) if before else []
+            launches.append(product)
         return builder.program(launches)
 
     def packing(self, problem: Problem, gpu: Gpu) -> Program | None:
         if not self.runs_on(gpu) or min(problem.n, problem.k) < preparation.LEAST_PACKED_SIDE:
             return None
         p, work = preparation.alone(problem), Preparation.of_packing(problem)
-        builder = Builder(p, 1, _source(p, _PACKING_TILE, "guarded"), work.regions)
-        return program_of(
-            p, work.launches(builder, _schedule(p, _PACKING_TILE, 1), False, gpu), (), builder.workspace_size
-        )
+        builder, schedule = Builder(p, 1, work.regions), _schedule(p, _PACKING_TILE, 1)
+        product = _product(builder, schedule, Config(_PACKING_TILE, 1, "guarded"), p.k, 0, gpu)
+        return program_of(p, work.launches(builder, product, schedule.columns, gpu), builder.workspace_size)
+
+
+def _product(
+    builder: Builder, part: Schedule, config: Config[TensorTile], chain: int, gram_parts: int, gpu: Gpu
+) -> Launch:
+    (tile, _, arithmetic), p = config, part.problem
+    blocks = min(part.units, gpu.sms * tile.resident)
+    return builder.launch(
+        kernel(tile, arithmetic, p.a.along_rows, p.b.along_rows, p.out.along_rows),
+        part,
+        tile.swapped,
+        tile.threads,
+        tile.shared_bytes(arithmetic),
+        blocks,
+        chain_length=chain,
+        gram_parts=gram_parts,
+        triangle=_triangle(part, blocks) if gram_parts and p.count == part.slices == 1 else (0, 0, 0),
+    )
 
 
 def _cost(schedule: Schedule, tile: TensorTile, arithmetic: str, gpu: Gpu, parts: int, units: int) -> Cost:
@@ -129,7 +139,7 @@ def _cost(schedule: Schedule, tile: TensorTile, arithmetic: str, gpu: Gpu, parts
     )
 
     serial = {f"tensor {tile.rows} launch": 3.0 * parts, **counts.finishing(schedule, gpu)}
-    serial["tensor last stores"] = transfer(min(written, gpu.sms * 128 * tile.width * SUM_BYTES), gpu) / 4
+    serial["tensor last stores"] = transfer(min(written, gpu.sms * 128 * tile.width * FLOAT_BYTES), gpu) / 4
 
     # Empty panels and patches are skipped. That helps where the last column of tiles is a large share of all.
     width = tile.width if schedule.units <= gpu.sms and across > 1 else round_up(p.n, tile.panel) / max(across, 1)
@@ -186,12 +196,11 @@ def _preparation(schedule: Schedule, tile: TensorTile, arithmetic: str) -> Prepa
     return Preparation(schedule.problem, arithmetic, tile.panel, tile.width)
 
 
-def _parts(whole: Schedule, tile: TensorTile, arithmetic: str) -> list[Schedule]:
+def _parts(whole: Schedule, before: Preparation | None) -> list[Schedule]:
     """One for each launch of the product."""
-    parts = _preparation(whole, tile, arithmetic).parts if tile.presplit else []
-    if len(parts) < 2:
+    if not before or len(before.parts) < 2:
         return [whole]
-    return [Schedule(whole.problem, whole.m, whole.n, whole.slice_length, columns=columns) for columns in parts]
+    return [Schedule(whole.problem, whole.m, whole.n, whole.slice_length, columns=columns) for columns in before.parts]
 
 
 def _triangle(schedule: Schedule, blocks: int) -> tuple[int, int, int]:
@@ -201,7 +210,3 @@ def _triangle(schedule: Schedule, blocks: int) -> tuple[int, int, int]:
     idle = -under % blocks  # in the last round of those
     takers = idle if schedule.n == 2 * schedule.m and len(columns) <= 2 * idle else blocks
     return under + ceil_div(len(columns), takers) * blocks, under, takers
-
-
-def _source(problem: Problem, tile: TensorTile, arithmetic: str) -> str:
-    return source(tile, arithmetic, problem.a.along_rows, problem.b.along_rows, problem.out.along_rows)

@@ -12,14 +12,13 @@
 
 namespace gemm {
 
-template <int kPanel, bool kAlongKA, bool kAlongKB, int kPatchFloats, bool kIsTight>
+template <int kPanel, bool kAlongKA, bool kAlongKB, int kPatchFloats>
 class Plain {
   static constexpr int kRows = 64, kThreads = 128, kCols = power_of_two_from(kPanel), kPitch = kRows + kCols + 4;
   static constexpr int kLines = 4 * kPatchFloats / kPitch, kDepth = kLines >= 48 ? 16 : 8, kStages = kLines / kDepth;
   static constexpr int kBlock = smaller(kPanel, 32), kBlocks = kPanel / kBlock, kRun = kBlock / 8;
-  static constexpr int kUnrolled = kIsTight ? 1 : kDepth;  // with no registers to read ahead into
   static_assert(kStages >= 2);
-  using Run = cutlass::AlignedArray<float, kRun>;
+  using Run = Floats<kRun>;
   using Mine = Run[kBlocks][4];
 
   template <bool kAlongK>
@@ -79,9 +78,9 @@ class Plain {
 
   static void add_stage(const float* stage, unsigned thread, Mine& sums) {
     const float *a = stage + thread / 32 * 16 + first_row(thread % 32), *b = stage + kRows + first_col(thread);
-#pragma unroll(kUnrolled)
+#pragma unroll
     for (int k = 0; k < kDepth; ++k) {
-      auto x = *reinterpret_cast<const cutlass::AlignedArray<float, 4>*>(a + k * kPitch);
+      auto x = *reinterpret_cast<const Floats<4>*>(a + k * kPitch);
 #pragma unroll
       for (int block = 0; block < kBlocks; ++block) {
         Run y = *reinterpret_cast<const Run*>(b + k * kPitch + block * kBlock);
@@ -92,16 +91,16 @@ class Plain {
     }
   }
 
-  // Through the warp's own patch, a block at a time.
+  // Through the warp's own patch, a block at a time. The stores are scalar for stash.cuh's reason.
   template <class Give>
-  static void rearrange(const Mine& sums, float* patch, unsigned lane, Give give) {
+  static void rearrange(const Mine& sums, volatile float* patch, unsigned lane, Give give) {
     constexpr int kLine = 40;
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
       __syncwarp();
 #pragma unroll
-      for (int i = 0; i < 4; ++i)
-        *reinterpret_cast<Run*>(patch + (first_row(lane) + i) * kLine + first_col(lane)) = sums[block][i];
+      for (int i = 0; i < 4 * kRun; ++i)
+        patch[(first_row(lane) + i / kRun) * kLine + first_col(lane) + i % kRun] = sums[block][i / kRun][i % kRun];
       __syncwarp();
 #pragma unroll
       for (int i = 0; i < kBlock / 2; ++i)

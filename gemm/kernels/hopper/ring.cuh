@@ -1,53 +1,73 @@
 // A ring of shared-memory stages between producer and consumer warps.
+// The barriers are plain PTX, because CUTLASS's header for them takes a second to compile.
 #pragma once
-#include "cute/arch/copy_sm90_tma.hpp"
-#include "cutlass/arch/barrier.h"
+#include "common/arguments.cuh"
 
 namespace gemm {
 
+class Barrier {
+  i64 state_;
+
+ public:
+  unsigned address() const { return shared_address(&state_); }
+
+  void init(int arrivals) { asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals)); }
+  void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address())); }
+
+  void await(int phase) const {
+    asm volatile(
+        "{ .reg .pred done; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1, 10000000;"
+        " @done bra OVER; bra AGAIN; OVER: }" ::"r"(address()),
+        "r"(phase));
+  }
+};
+
 template <int kStages>
 struct RingBarriers {
-  uint64_t full[kStages], empty[kStages];
+  Barrier full[kStages], empty[kStages];
 
   void init(int producers, int consumers) {
-    for (int i = 0; i < kStages; ++i) {
-      cutlass::arch::ClusterTransactionBarrier::init(full + i, producers);
-      cutlass::arch::ClusterBarrier::init(empty + i, consumers);
-    }
+    for (int i = 0; i < kStages; ++i) full[i].init(producers), empty[i].init(consumers);
+    asm volatile("fence.mbarrier_init.release.cluster;");
   }
 };
 
 // One thread's place in the ring.
 template <int kStages>
 struct Ring {
-  using Barrier = cutlass::arch::ClusterTransactionBarrier;
   RingBarriers<kStages>& barriers;
   int stage = 0, phase = 0;
 
   void advance() {
     if (++stage == kStages) stage = 0, phase ^= 1;
   }
-  void await_full() const { Barrier::wait(barriers.full + stage, phase); }
-  void await_empty() const { Barrier::wait(barriers.empty + stage, phase ^ 1); }
+  void await_full() const { barriers.full[stage].await(phase); }
+  void await_empty() const { barriers.empty[stage].await(phase ^ 1); }
 
   // One arrival a thread.
-  void filled_when_copies_land() const { cutlass::arch::cpasync_barrier_arrive_noinc(barriers.full + stage); }
+  void filled_when_copies_land() const {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barriers.full[stage].address()));
+  }
 
   // One arrival a warp, after plain stores that the tensor cores will read.
   void filled_by_warp() const {
-    cutlass::arch::fence_view_async_shared();
+    asm volatile("fence.proxy.async.shared::cta;");
     __syncwarp();
-    if (threadIdx.x % 32 == 0) Barrier::arrive(barriers.full + stage);
+    if (threadIdx.x % 32 == 0) barriers.full[stage].arrive();
   }
 
   // One arrival, and the bytes when they land.
   void fill(void* to, const char* from, int bytes) const {
-    Barrier::arrive_and_expect_tx(barriers.full + stage, bytes);
-    cute::SM90_BULK_COPY_G2S::copy(from, barriers.full + stage, to, bytes);
+    unsigned full = barriers.full[stage].address();
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(full), "r"(bytes));
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                     shared_address(to)),
+                 "l"(from), "r"(bytes), "r"(full)
+                 : "memory");
   }
 
   // One arrival a thread. Electing a lane is no faster, and racecheck cannot follow it.
-  void release() const { Barrier::arrive(barriers.empty + stage); }
+  void release() const { barriers.empty[stage].arrive(); }
 };
 
 }  // namespace gemm

@@ -1,7 +1,6 @@
 // The wgmma instructions of one step of k: 64 rows of `a` in registers against a panel of `b` in shared memory.
 #pragma once
 #include "cute/arch/mma_sm90_gmma.hpp"
-#include "cute/arch/util.hpp"
 #include "split/split.cuh"
 
 namespace gemm {
@@ -14,7 +13,6 @@ namespace gemm {
 template <class Config, class Format, bool kSymmetric>
 class Step {
   static constexpr int kPanel = Config::kPanel, kPlanes = Format::kPlanes, kChunks = Format::kDepth / 8;
-  using Mma = cute::conditional_t<kPlanes == 2, typename Config::MmaF16, typename Config::MmaBf16>;
   using Sums = float[kPanel / 2];
 
   unsigned pieces_[kPlanes][kChunks][2];  // a pair of values of the upper row, and of the lower
@@ -74,7 +72,7 @@ class Step {
 
   // Unswizzled, in units of 16 bytes. Blocks of 8 x 8 lie 8 apart along n, and a chunk of 8 k takes kPanel.
   static uint64_t descriptor(const void* panel) {
-    return (cute::cast_smem_ptr_to_uint(panel) & 0x3FFFF) >> 4 | uint64_t(kPanel) << 16 | uint64_t(8) << 32;
+    return (shared_address(panel) & 0x3FFFF) >> 4 | uint64_t(kPanel) << 16 | uint64_t(8) << 32;
   }
 
   // For a chunk of a plane, and the one that lies `apart` chunks further on.
@@ -82,15 +80,15 @@ class Step {
     return b + (plane * kChunks + chunk) * kPanel + ((apart - 1) * kPanel << 16);
   }
 
-  static void issue(const unsigned (&first)[2], const unsigned (&second)[2], uint64_t b, Sums& sums, bool add) {
-    issue(first, second, b, sums, add, cute::make_int_sequence<kPanel / 2>());
-  }
-
+  // CUTLASS's instruction takes each sum as an argument of its own.
   template <int... kIndex>
-  static void issue(const unsigned (&first)[2], const unsigned (&second)[2], uint64_t b, Sums& sums, bool add,
-                    cute::int_sequence<kIndex...>) {
+  static void issue(const unsigned (&first)[2], const unsigned (&second)[2], uint64_t b, Sums& sums, bool add) {
     using cute::SM90::GMMA::ScaleOut;
-    Mma::fma(first[0], first[1], second[0], second[1], b, sums[kIndex]..., add ? ScaleOut::One : ScaleOut::Zero);
+    ScaleOut scale = add ? ScaleOut::One : ScaleOut::Zero;
+    if constexpr (sizeof...(kIndex) < kPanel / 2) issue<kIndex..., sizeof...(kIndex)>(first, second, b, sums, add);
+    else if constexpr (kPlanes == F16x3::kPlanes)
+      Config::MmaF16::fma(first[0], first[1], second[0], second[1], b, sums[kIndex]..., scale);
+    else Config::MmaBf16::fma(first[0], first[1], second[0], second[1], b, sums[kIndex]..., scale);
   }
 };
 

@@ -78,7 +78,7 @@ struct Summer {
     bool nudges = args.k > kShortDepth;
     TwoTerms<kPanel / 2> terms[kPanels];
     for (auto& own : terms) own.start(nudges ? Bf16x6::kDepth : depth);
-    if constexpr (kPanels > 1) {
+    if constexpr (Config::kPresplit) {
       each_panel<Pieces>(depth, splitter, [&](auto& step, int k, int panel) {
         Sums sums;
         multiply(step, sums);

@@ -21,6 +21,7 @@
 //              +-----------------------------------+
 #pragma once
 #include "cutlass/arch/reg_reconfig.h"
+#include "common/stash.cuh"
 #include "hopper/summer.cuh"
 #include "hopper/plain.cuh"
 #include "hopper/sample.cuh"
@@ -44,16 +45,15 @@ class Tensor {
   //
   //   tile             blocks an SM   warpgroups a block   at the start   consumers   producers
   //   128, presplit    1              3                    3 x 168        2 x 232     1 x 40
-  //     to 128 wide                                                       2 x 216     1 x 72
   //   128              1              4                    4 x 128        2 x 208     2 x 48
   //     to 96 wide                                                        2 x 184     2 x 72
   //   64               2              3                    3 x 80         1 x 144     2 x 48
   //
   // Of a consumer's 232, a tile 256 wide needs 128 for its totals, 64 for a panel's sums and 32 for the pieces of `a`.
-  // Where consumers can spare them, the loader gets registers: each copy in flight holds an address.
+  // Where the loader copies b too, it gets what the consumers can spare: each copy in flight holds an address.
   static constexpr int kProducers = kPresplit ? 1 : 2, kWarpgroups = kConsumers + kProducers;
   static constexpr int kBlockRegisters = 512 / (Config::kResident * kWarpgroups) / 8 * 8 * kWarpgroups;
-  static constexpr int kProducerRegisters = kM == 128 && kN <= (kPresplit ? 128 : 96) ? 72 : kPresplit ? 40 : 48;
+  static constexpr int kProducerRegisters = kPresplit ? 40 : kM == 128 && kN <= 96 ? 72 : 48;
   static constexpr int kConsumerRegisters = (kBlockRegisters - kProducers * kProducerRegisters) / kConsumers / 8 * 8;
 
   using SplitB = Planes<Config::kArithmetic, kPanel, Config::kAlongKA, Config::kAlongKB>;
@@ -61,7 +61,7 @@ class Tensor {
   using B = typename SplitB::Tile;
   using Store = TensorStore<kN, Config::kTransposedOut>;
   using Totals = float[kPanels][kPanel / 2];
-  using Mender = Plain<kPanel, Config::kAlongKA, Config::kAlongKB, kPatchFloats, kN == 256>;
+  using Mender = Plain<kPanel, Config::kAlongKA, Config::kAlongKB, kPatchFloats>;
   static_assert(kPresplit || (kPanels == 1 && !SplitB::kMayBeF16), "the converter makes one panel of bf16x6");
 
   struct Shared {
@@ -86,12 +86,10 @@ class Tensor {
     extern __shared__ __align__(128) char memory[];
     // After a shuffle the compiler keeps the address, and does not derive it from a slow special register at every
     // step.
-    Shared& shared =
-        *static_cast<Shared*>(__cvta_shared_to_generic(__shfl_sync(~0u, cute::cast_smem_ptr_to_uint(memory), 0)));
+    Shared& shared = *static_cast<Shared*>(__cvta_shared_to_generic(__shfl_sync(~0u, shared_address(memory), 0)));
     if (threadIdx.x == 0) {
       shared.raw_barriers.init(kRawThreads, 32 * kConsumerWarps + (kPresplit ? 0 : kRawThreads));
       shared.plane_barriers.init(kPresplit ? 1 : kRawThreads / 32, 32 * kConsumerWarps);
-      cutlass::arch::fence_barrier_init();
     }
     __syncthreads();
     await_earlier_kernels();
@@ -238,15 +236,17 @@ class Tensor {
 #pragma unroll
     for (float total : all) found = fmaf(total, 0.0f, found);
     if (!Mender::any(found != 0, warpgroup)) return false;
-#pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel)
-      if (has_panel(work, panel))
-        Mender::multiply(args_, work, work.row + 64 * warpgroup, work.col + panel * kPanel, warpgroup,
-                         shared_.patches[4 * warpgroup], [&](int i, float sum) {
-                           constexpr float kUnscale = Config::kArithmetic == Arithmetic::f16x3 ? 1 : kBf16Unscale;
-                           float& total = totals[panel][i];
-                           total = isfinite(total) ? total * (kUnscale * kUnscale) : sum;
-                         });
+    Stash<kN / 2> stash;
+    stash.keep([&](int i) { return all[i]; });
+#pragma unroll 1
+    for (int panel = 0; panel < kPanels && has_panel(work, panel); ++panel)
+      Mender::multiply(args_, work, work.row + 64 * warpgroup, work.col + panel * kPanel, warpgroup,
+                       shared_.patches[4 * warpgroup], [mine = stash.data() + panel * (kPanel / 2)](int i, float sum) {
+                         constexpr float kUnscale = Config::kArithmetic == Arithmetic::f16x3 ? 1 : kBf16Unscale;
+                         float total = mine[i];
+                         mine[i] = isfinite(total) ? total * (kUnscale * kUnscale) : sum;
+                       });
+    stash.each([&](int i, float total) { all[i] = total; });
     return true;
   }
 

@@ -1,18 +1,18 @@
 """The tiles of tensor.cuh, and what each makes of a block: its threads, registers, shared memory and source."""
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 
-from gemm.kernels.common.source import constants, entry_point
+from gemm.kernels.common.source import Kernel, constants
+from gemm.kernels.program import PRODUCT
 from gemm.kernels.split import preparation
 from gemm.kernels.split.split import FORMATS, RAW_DEPTH
-from gemm.problem.dtypes import ITEMSIZES
+from gemm.problem.dtypes import FLOAT_BYTES
 from gemm.problem.problem import ceil_div, power_of_two_from
 
 WARPGROUP_THREADS, WARPGROUP_ROWS, WARP_ROWS = 128, 64, 16
 MAX_PANEL = 128  # a thread holds a panel's sums beside the tile's totals
 BARRIER_BYTES = 16  # of one stage: full and empty
-FLOAT_BYTES = ITEMSIZES["float32"]
 
 
 @dataclass(frozen=True)
@@ -24,32 +24,32 @@ class TensorTile:
     presplit: bool = False  # the other operand is split by a launch of its own; a name spells this "packed"
     swapped: bool = False  # b is the streamed operand
 
-    @property
+    @cached_property
     def panels(self) -> int:
         return ceil_div(self.width, MAX_PANEL)
 
-    @property
+    @cached_property
     def panel(self) -> int:
         return self.width // self.panels
 
-    @property
+    @cached_property
     def resident(self) -> int:
         """Blocks an SM. Two short ones hide each other's waits."""
         return 128 // self.rows
 
-    @property
+    @cached_property
     def threads(self) -> int:
         """A consumer warpgroup for every 64 rows, the loader, and the converter."""
         return WARPGROUP_THREADS * (self.rows // WARPGROUP_ROWS + 1 + (not self.presplit))
 
-    @property
+    @cached_property
     def stages(self) -> tuple[int, int]:
         """Of the raw ring and of the ring of pieces."""
         if self.presplit:
             return 4, 4
         return (4, 2) if self.rows == self.width == 64 else (4 if self.width > 64 else 5, 3)
 
-    @property
+    @cached_property
     def patch_floats(self) -> int:
         """A warp's way to the result, and a quarter of plain.cuh's ring, which is deep where memory sets the pace."""
         return 800 if self.rows == 64 or self.width > 64 or self.presplit else 1200 if self.width == 64 else 2000
@@ -78,7 +78,7 @@ TILES = tuple(tile for plain in _UNSWAPPED for tile in (plain, replace(plain, sw
 
 
 @cache
-def source(tile: TensorTile, arithmetic: str, a_along_k: bool, b_along_k: bool, out_along_rows: bool) -> str:
+def kernel(tile: TensorTile, arithmetic: str, a_along_k: bool, b_along_k: bool, out_along_rows: bool) -> Kernel:
     """A swapped tile has its mirror image's."""
     mma = "cute::SM90::GMMA::MMA_64x{0}x16_F32{1}{1}_RS<kMajor, kMajor>"
     text = f"""{preparation.CONSTANTS}{constants(kPatchFloats=tile.patch_floats)}#include "hopper/tensor.cuh"
@@ -94,6 +94,4 @@ struct Config {{
   using MmaF16 = {mma.format(tile.panel, "F16")};
 }};
 """
-    if tile.presplit:
-        text += preparation.entry_points(arithmetic, tile.panel, a_along_k, b_along_k)
-    return text + entry_point("multiply", "gemm::Tensor<Config>::multiply", tile.threads, tile.resident)
+    return Kernel.of(PRODUCT, text, "gemm::Tensor<Config>::multiply", tile.threads, tile.resident)

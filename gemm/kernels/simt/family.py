@@ -8,13 +8,13 @@ from gemm.kernels.common import counts
 from gemm.kernels.common.builder import Builder
 from gemm.kernels.common.counts import transfer
 from gemm.kernels.common.schedule import Schedule, row_major, slice_length
-from gemm.kernels.common.source import entry_point
+from gemm.kernels.common.source import Kernel
 from gemm.kernels.family import Config, Cost, Family, filling_splits, shared_memory_fault
 from gemm.kernels.gpu import Gpu
-from gemm.kernels.program import Program
+from gemm.kernels.program import PRODUCT, Program
 from gemm.kernels.simt import table
 from gemm.kernels.simt.table import Tile
-from gemm.problem.dtypes import ITEMSIZES
+from gemm.problem.dtypes import FLOAT_BYTES
 from gemm.problem.problem import Problem, ceil_div
 
 REGISTERS_PER_SM = 65536
@@ -25,6 +25,7 @@ class Simt(Family[Tile]):
     tile_type = Tile
     any_strides = False
     outruns_cublas = False
+    compile_seconds = 3.0
     named_split_k = 1
 
     def tiles(self) -> Sequence[Tile]:
@@ -42,10 +43,10 @@ class Simt(Family[Tile]):
             )
         return tile
 
-    def tiles_for(self, problem: Problem, gpu: Gpu) -> list[Tile]:
+    def tiles_for(self, problem: Problem, gpu: Gpu, among: Sequence[Tile] | None = None) -> list[Tile]:
         p, _ = row_major(problem)
         rows, cols = 2 * max(p.m, 8), 2 * max(p.n, 32)
-        return [tile for tile in table.built_in() if tile.threadblock[0] < rows and tile.threadblock[1] < cols]
+        return [x for x in among or table.built_in() if x.threadblock[0] < rows and x.threadblock[1] < cols]
 
     def tiles_to_tune(self, exhaustive: bool) -> Sequence[Tile]:
         """The user's own are always among them."""
@@ -96,9 +97,9 @@ class Simt(Family[Tile]):
 
     def program(self, problem: Problem, config: Config[Tile], gpu: Gpu) -> Program:
         tile, schedule = config.tile, _schedule(problem, config.tile, config.split_k)
-        builder = Builder(problem, schedule.slices, _source(tile, schedule.problem.transposes))
+        builder, kernel = Builder(problem, schedule.slices), _kernel(tile, schedule.problem.transposes)
         swapped = row_major(problem)[1]
-        return builder.program([builder.launch("multiply", schedule, swapped, tile.threads, _shared_bytes(tile))])
+        return builder.program([builder.launch(kernel, schedule, swapped, tile.threads, _shared_bytes(tile))])
 
 
 def _schedule(problem: Problem, tile: Tile, split_k: int) -> Schedule:
@@ -114,7 +115,7 @@ def _nearest_built_in(tile: Tile) -> Tile:
 
 def _shared_bytes(tile: Tile) -> int:
     m, n, k = tile.threadblock
-    return ITEMSIZES["float32"] * tile.stages * k * (m + n + 8)  # CUTLASS pads each operand by at most 4
+    return FLOAT_BYTES * tile.stages * k * (m + n + 8)  # CUTLASS pads each operand by at most 4
 
 
 def _resident(tile: Tile) -> int:
@@ -125,7 +126,7 @@ def _resident(tile: Tile) -> int:
 
 
 @cache
-def _source(tile: Tile, transposes: str) -> str:
+def _kernel(tile: Tile, transposes: str) -> Kernel:
     import cutlass_library as cl
     from cutlass_library.gemm_operation import EmitGemmUniversalInstance, GemmOperation
 
@@ -137,9 +138,6 @@ def _source(tile: Tile, transposes: str) -> str:
     flipped = {"N": cl.LayoutType.ColumnMajor, "T": cl.LayoutType.RowMajor}
     a, b, out = (cl.TensorDescription(f32, flipped[letter], 1) for letter in (*transposes[::-1], "N"))
     operation = GemmOperation(cl.GemmKind.Universal, arch, description, a, b, out, f32)
-    return (
-        '#include "simt/simt.cuh"\n'
-        f"{EmitGemmUniversalInstance().emit(operation)}"
-        f"using Kernel = gemm::Simt<{operation.procedural_name()}, {_shared_bytes(tile)}>;\n"
-        + entry_point("multiply", "Kernel::multiply", tile.threads, min(_resident(tile), 16))
-    )
+    text = f'#include "simt/simt.cuh"\n{EmitGemmUniversalInstance().emit(operation)}'
+    function = f"gemm::Simt<{operation.procedural_name()}, {_shared_bytes(tile)}>::multiply"
+    return Kernel.of(PRODUCT, text, function, tile.threads, min(_resident(tile), 16))

@@ -5,6 +5,7 @@
 #pragma once
 #include "cutlass/gemm/kernel/default_gemm_universal.h"
 #include "common/epilogue.cuh"
+#include "common/stash.cuh"
 
 namespace gemm {
 
@@ -20,38 +21,55 @@ class Simt {
  public:
   static void multiply(const Arguments& args) {
     extern __shared__ __align__(128) char shared[];
-    int thread = threadIdx.x, warp = cutlass::canonical_warp_idx_sync(), lane = thread % 32;
-    Work work = args.work(blockIdx.x, Shape::kM, Shape::kN);
     await_earlier_kernels();
-
-    auto a = iterator<typename Mma::IteratorA, cutlass::layout::RowMajor>(args.a, args.a_strides, work, work.row,
-                                                                          {args.m - work.row, work.k_count});
-    auto b = iterator<typename Mma::IteratorB, cutlass::layout::ColumnMajor>(args.b, args.b_strides, work, work.col,
-                                                                             {work.k_count, args.n - work.col});
-    typename Mma::FragmentC sums;
-    sums.clear();
-    Mma mma(*reinterpret_cast<typename Mma::SharedStorage*>(shared), thread, warp, lane);
-    mma(ceil_div(work.k_count, Shape::kK), sums, a, b, sums);
-    store(args, sums, warp, lane);
+    Stash<Mma::FragmentC::kElements> earlier;
+#pragma unroll 1
+    for (int first = 0;; first += kChain) {
+      typename Mma::FragmentC sums;
+      sums.clear();
+      add_chain(args, first, *reinterpret_cast<typename Mma::SharedStorage*>(shared), sums);
+      if (first > 0) earlier.each([&](int i, float total) { sums.data()[i] += total; });
+      if (work_of(args).k_count - first <= kChain)
+        return store(args, sums, cutlass::canonical_warp_idx_sync(), threadIdx.x % 32);
+      earlier.keep([&](int i) { return sums.data()[i]; });
+      __syncthreads();
+    }
   }
 
  private:
+  // Worked out anew at each use, because the main loop has no registers to keep it in.
+  static Work work_of(const Arguments& args) { return args.work(opaque(blockIdx.x), Shape::kM, Shape::kN); }
+
+  // From `first` of the slice's k on.
+  static void add_chain(const Arguments& args, int first, typename Mma::SharedStorage& shared,
+                        typename Mma::FragmentC& sums) {
+    int thread = opaque(threadIdx.x);
+    Work work = work_of(args);
+    work.k_begin += first, work.k_count = min(work.k_count - first, kChain);
+    auto a = iterator<typename Mma::IteratorA, cutlass::layout::RowMajor>(args.a, args.a_strides, work, work.row,
+                                                                          {args.m - work.row, work.k_count}, thread);
+    auto b = iterator<typename Mma::IteratorB, cutlass::layout::ColumnMajor>(args.b, args.b_strides, work, work.col,
+                                                                             {work.k_count, args.n - work.col}, thread);
+    Mma mma(shared, thread, cutlass::canonical_warp_idx_sync(), thread % 32);
+    mma(ceil_div(work.k_count, Shape::kK), sums, a, b, sums);
+  }
+
   // Starts at the tile's corner, so that CUTLASS's 32-bit coordinates never span a whole operand.
   template <class Iterator, class AlongK>
   static Iterator iterator(const float* data, const Strides& strides, const Work& work, int row,
-                           cutlass::MatrixCoord extent) {
+                           cutlass::MatrixCoord extent, int thread) {
     using Layout = typename Iterator::Layout;
     Layout layout(cutlass::platform::is_same<Layout, AlongK>::value ? strides.row : strides.col);
     data += work.batch.offset(strides.batch) + row * strides.row + work.k_begin * strides.col;
-    return Iterator(typename Iterator::Params(layout), const_cast<float*>(data), extent, threadIdx.x, {0, 0});
+    return Iterator(typename Iterator::Params(layout), const_cast<float*>(data), extent, thread, {0, 0});
   }
 
   // The accumulators lie as cutlass::gemm::warp::MmaSimtTileIterator lays them out.
   static void store(const Arguments& args, const typename Mma::FragmentC& sums, int warp, int lane) {
     constexpr int kRows = Lanes::LaneMmaShape::kM, kLength = Lanes::LaneMmaShape::kN;
     constexpr int kAcross = Accumulators::Iterations::kColumn, kRuns = kRows * kAcross;
-    Work work = args.work(blockIdx.x, Shape::kM, Shape::kN);
-    Output<false, typename Operation::EpilogueOutputOp> output(args, work);
+    Work work = work_of(args);
+    Output<> output(args, work);
     cutlass::MatrixCoord in_warp = Lanes::get_lane_layout().inverse(lane);
     int row = work.row + warp % Mma::WarpCount::kM * Warp::Shape::kM + in_warp.row() * kRows;
     int col = work.col + warp / Mma::WarpCount::kM * Warp::Shape::kN + in_warp.column() * kLength;

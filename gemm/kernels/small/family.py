@@ -1,28 +1,31 @@
 """CUDA-core kernels for products with a short side: tiny matrices in batches, vectors, and small results."""
 
 import re
+from collections.abc import Sequence
+from functools import cache
 from itertools import product
 
 from gemm.kernels.common import counts
 from gemm.kernels.common.builder import Builder
 from gemm.kernels.common.counts import transfer
 from gemm.kernels.common.schedule import Schedule, row_major, slice_length
-from gemm.kernels.common.source import entry_point
+from gemm.kernels.common.source import Kernel
 from gemm.kernels.family import Config, Cost, Family, filling_splits, shared_memory_fault
 from gemm.kernels.gpu import Gpu
-from gemm.kernels.program import Program
+from gemm.kernels.program import PRODUCT, Program
+from gemm.kernels.small.shortlist import likeliest
 from gemm.kernels.small.tile import LONG, SHORT, THREADS, SmallTile, suited_to
-from gemm.problem.dtypes import ITEMSIZES
+from gemm.problem.dtypes import FLOAT_BYTES
 from gemm.problem.problem import Operand, Problem, ceil_div, power_of_two_from
 
 STAGES = 3
 SMALL_PRODUCT = 2**27  # flops up to which the family is considered for any shape
-FLOAT_BYTES = ITEMSIZES["float32"]  # shared memory holds operands and sums as float32
 
 
 class Small(Family[SmallTile]):
     name = "small"
     tile_type = SmallTile
+    compile_seconds = 0.45
 
     def tiles(self) -> list[SmallTile]:
         """Those that some problem gets. Any other valid one may be named too."""
@@ -34,10 +37,12 @@ class Small(Family[SmallTile]):
         tile = SmallTile(*map(int, match.groups())) if match else None
         return tile if tile and tile.is_valid else None
 
-    def tiles_for(self, problem: Problem, gpu: Gpu) -> list[SmallTile]:
+    def tiles_for(self, problem: Problem, gpu: Gpu, among: Sequence[SmallTile] | None = None) -> Sequence[SmallTile]:
         p, _ = row_major(problem)
         if min(p.m, p.n) > SHORT and p.k > 16 and p.flops > SMALL_PRODUCT:
             return []
+        if among:
+            return likeliest(among, p, gpu)
         return suited_to(*(min(power_of_two_from(size), LONG) for size in (p.batch[0], p.m, p.n, p.k)))
 
     def tiles_to_tune(self, exhaustive: bool) -> list[SmallTile]:
@@ -59,9 +64,9 @@ class Small(Family[SmallTile]):
 
     def program(self, problem: Problem, config: Config[SmallTile], gpu: Gpu) -> Program:
         tile, schedule = config.tile, _schedule(problem, config.tile, config.split_k)
-        builder = Builder(problem, schedule.slices, _source(schedule.problem, tile))
+        builder, kernel = Builder(problem, schedule.slices), _kernel(tile, *_orders(schedule.problem, tile))
         swapped = row_major(problem)[1]
-        return builder.program([builder.launch("multiply", schedule, swapped, THREADS, _shared_bytes(schedule, tile))])
+        return builder.program([builder.launch(kernel, schedule, swapped, THREADS, _shared_bytes(schedule, tile))])
 
 
 def _cost(schedule: Schedule, tile: SmallTile, gpu: Gpu) -> Cost:
@@ -126,21 +131,12 @@ def _cost(schedule: Schedule, tile: SmallTile, gpu: Gpu) -> Cost:
     }
 
 
-def _source(problem: Problem, tile: SmallTile) -> str:
-    orders = (str(_along_k(*operand)).lower() for operand in ((problem.a, tile.m), (problem.b, tile.n)))
-    parameters = (
-        tile.group,
-        tile.m,
-        tile.n,
-        tile.k,
-        *tile.share,
-        *orders,
-        THREADS,
-        STAGES,
-        _stage_bytes(problem, tile),
-    )
-    source = f'#include "small/small.cuh"\nusing Kernel = gemm::Small<{", ".join(map(str, parameters))}>;\n'
-    return source + entry_point("multiply", "Kernel::multiply", THREADS, tile.resident)
+@cache
+def _kernel(tile: SmallTile, a_along_k: bool, b_along_k: bool) -> Kernel:
+    sizes = (tile.group, tile.m, tile.n, tile.k, *tile.share)
+    parameters = (*sizes, a_along_k, b_along_k, THREADS, STAGES, _stage_bytes(tile, a_along_k, b_along_k))
+    function = f"gemm::Small<{', '.join(f'{value:d}' for value in parameters)}>::multiply"
+    return Kernel.of(PRODUCT, '#include "small/small.cuh"\n', function, THREADS, tile.resident)
 
 
 def _schedule(problem: Problem, tile: SmallTile, split_k: int) -> Schedule:
@@ -151,14 +147,19 @@ def _along_k(operand: Operand, rows: int) -> bool:
     return operand.along_rows or rows < 4
 
 
-def _stage_bytes(problem: Problem, tile: SmallTile) -> int:
-    def floats(operand: Operand, rows: int) -> int:
-        lines, width = (rows, tile.k) if _along_k(operand, rows) else (tile.k, rows)
+def _orders(problem: Problem, tile: SmallTile) -> tuple[bool, bool]:
+    return _along_k(problem.a, tile.m), _along_k(problem.b, tile.n)
+
+
+@cache
+def _stage_bytes(tile: SmallTile, a_along_k: bool, b_along_k: bool) -> int:
+    def floats(rows: int, along_k: bool) -> int:
+        lines, width = (rows, tile.k) if along_k else (tile.k, rows)
         return lines * (width | 4) | 4
 
-    return FLOAT_BYTES * tile.group * (floats(problem.a, tile.m) + floats(problem.b, tile.n))
+    return FLOAT_BYTES * tile.group * (floats(tile.m, a_along_k) + floats(tile.n, b_along_k))
 
 
 def _shared_bytes(schedule: Schedule, tile: SmallTile) -> int:
     stages = min(STAGES, schedule.slice_length // tile.k)
-    return max(stages * _stage_bytes(schedule.problem, tile), FLOAT_BYTES * tile.lanes * tile.sums)
+    return max(stages * _stage_bytes(tile, *_orders(schedule.problem, tile)), FLOAT_BYTES * tile.lanes * tile.sums)

@@ -12,6 +12,7 @@
 #pragma once
 #include "common/copy.cuh"
 #include "common/epilogue.cuh"
+#include "common/stash.cuh"
 
 namespace gemm {
 
@@ -32,7 +33,7 @@ struct SmallOperand {
   // Reads four consecutive k of the thread's rows.
   static void read(const float* tile, int group, int sharer, int k, float (&values)[kMine][4]) {
     constexpr int kLength = kAlongK ? 4 : kMine;
-    using Run = cutlass::AlignedArray<float, kLength>;
+    using Run = Floats<kLength>;
     tile += group * kMatrix;
 #pragma unroll
     for (int i = 0; i < kMine * 4 / kLength; ++i) {
@@ -52,6 +53,7 @@ class Small {
   using B = SmallOperand<kGroups, kN, kK, kMineN, kAlongKB, kThreads>;
   static constexpr int kOwners = kGroups * A::kSharers * B::kSharers, kLanes = kThreads / kOwners;  // lanes share k
   static constexpr int kSums = kGroups * kM * kN, kStageFloats = A::kFloats + B::kFloats;
+  static constexpr int kChainSteps = kChain * kLanes / kK;
   static_assert(kLanes >= 1 && 4 * kLanes <= kK, "every thread has sums to hold and four k to add");
   static_assert(4 * kStageFloats == kStageBytes, "the launch and the kernel disagree on shared memory");
 
@@ -71,6 +73,9 @@ class Small {
     await_earlier_kernels();
 
     float sums[kMineM][kMineN] = {};
+    Stash<kMineM * kMineN> earlier;
+    auto sum = [&](int i) -> float& { return sums[i / kMineN][i % kMineN]; };
+    auto add = [&](int i, float total) { sum(i) += total; };
 #pragma unroll 1
     for (int step = 1 - kStages; step < steps; ++step) {
       if (unsigned ahead = step + kStages - 1; ahead < steps) {
@@ -95,12 +100,20 @@ class Small {
         }
       }
       __syncthreads();
+      if (unsigned(step + 1) % kChainSteps == 0 && step + 1 < steps) {
+        if (step >= kChainSteps) earlier.each(add);
+        earlier.keep([&](int i) {
+          float total = sum(i);
+          return sum(i) = 0, total;
+        });
+      }
     }
+    if (steps > kChainSteps) earlier.each(add);
 
     float* mine = stages + lane * kSums + group * kM * kN;
 #pragma unroll
     for (int i = 0; i < kMineM * kMineN; ++i)
-      mine[A::row(sharer_a, i / kMineN) * kN + B::row(sharer_b, i % kMineN)] = sums[i / kMineN][i % kMineN];
+      mine[A::row(sharer_a, i / kMineN) * kN + B::row(sharer_b, i % kMineN)] = sum(i);
     add_lanes<kLanes>(stages);
     Output<>(args, work).store_tile<kGroups, kM, kN, kN, kThreads>(stages, work.row, work.col, thread);
   }

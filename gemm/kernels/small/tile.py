@@ -22,7 +22,7 @@ class SmallTile:
 
     threads = THREADS
 
-    @property
+    @cached_property
     def sums(self) -> int:
         return self.group * self.m * self.n
 
@@ -44,12 +44,19 @@ class SmallTile:
             rows, cols = (rows // 2, cols) if rows >= cols else (rows, cols // 2)
         return rows, cols
 
-    @property
+    @cached_property
     def lanes(self) -> int:
         """Threads that share k."""
         return THREADS * self.share[0] * self.share[1] // self.sums
 
-    @property
+    @cached_property
+    def step_cycles(self) -> float:
+        """Roughly, for a block: the loop, the multiply-adds with their shared reads, and the copies."""
+        rows, cols = self.share
+        products, copied = self.sums * self.k, self.group * (self.m + self.n) * self.k
+        return 100 + (products * (1 + 2 * (rows + cols) / (rows * cols)) + 6 * copied) / THREADS
+
+    @cached_property
     def resident(self) -> int:
         """Blocks an SM, as far as registers go."""
         return 4 if self.share[0] == 8 else 6

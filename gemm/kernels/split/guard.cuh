@@ -40,6 +40,15 @@ struct RowNumbers {
   int count_a() const { return matrices(args.a_slots) * padded(args.m); }
   int count() const { return count_a() + (args.b_is_packed() ? 0 : matrices(args.b_slots) * padded(args.n)); }
 
+  // Whether b's rows are a's own memory, as in a @ a.T.
+  bool b_repeats_a() const {
+    const Strides &sa = args.a_strides, &sb = args.b_strides;
+    bool same = args.a == args.b && args.m == args.n && !args.b_is_packed() && sa.row == sb.row && sa.col == sb.col;
+#pragma unroll
+    for (int i = 0; i < kBatchRank; ++i) same &= sa.batch[i] == sb.batch[i];
+    return same;
+  }
+
   // The powers of two that undo the scales of a matrix's rows.
   const float* unscales_a(const BatchIndex& batch) const {
     return args.region<float>(kScalesRegion) + batch.offset(args.a_slots) * padded(args.m);
@@ -82,6 +91,8 @@ class Guard {
     if (blockIdx.x == 0 && threadIdx.x == 0)
       *args.region<Evidence>(kEvidenceRegion) =
           args.b_is_packed() ? *args.packed_region<Evidence>(kEvidenceRegion) : Evidence{};
+    bool twice = rows.b_repeats_a();
+    if (twice && first >= rows.count_a()) return;
     unsigned largest = 0;
     rows.open<kSurveyRows, kAlongKA, kAlongKB>(first, [&](auto tile, auto reader, bool) {
 #pragma unroll 1
@@ -96,7 +107,8 @@ class Guard {
         for (float value : values) largest = max(largest, magnitude(value));
       }
     });
-    args.region<unsigned>(kMaximaRegion)[i64(span) * rows.count() + first + threadIdx.x] = largest;
+    unsigned* maximum = args.region<unsigned>(kMaximaRegion) + i64(span) * rows.count() + first + threadIdx.x;
+    maximum[0] = maximum[twice ? rows.count_a() : 0] = largest;
   }
 
   // Joins the spans into each row's scale, and holds a sample of the row against its largest magnitude.

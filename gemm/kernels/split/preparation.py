@@ -5,13 +5,13 @@
 """
 
 from dataclasses import replace
+from functools import cache
 from math import prod
 from typing import NamedTuple
 
 from gemm.kernels.common import counts
 from gemm.kernels.common.builder import Builder, offsets_of
-from gemm.kernels.common.schedule import Schedule
-from gemm.kernels.common.source import constants, entry_point
+from gemm.kernels.common.source import Kernel, constants
 from gemm.kernels.gpu import Gpu
 from gemm.kernels.program import Launch
 from gemm.kernels.split import split
@@ -31,11 +31,11 @@ GRAM_BLOCKS = 256  # that share the comparing of a with b
 
 
 class Regions(NamedTuple):
-    planes: int  # b's pieces
-    maxima: int  # each row's largest magnitude in each span of k
-    scales: int
-    evidence: int
-    verdicts: int  # on whether b holds the values of a
+    planes: int = 0  # b's pieces
+    maxima: int = 0  # each row's largest magnitude in each span of k
+    scales: int = 0
+    evidence: int = 0
+    verdicts: int = 0  # on whether b holds the values of a
     carries: int = 0  # the second level of long sums
 
 
@@ -58,32 +58,22 @@ class Preparation:
         """`parts` are ranges of columns whose pieces fit the workspace, in whole tiles of `width`, or else just one."""
         self._problem, self._arithmetic, self._panel = problem, arithmetic, panel
         self._step_bytes = panel * DEPTH * FORMATS[arithmetic][-1].planes * PIECE_BYTES
-        n, self.parts = problem.n, [range(problem.n)]
+        p, n, self.parts = problem, problem.n, [range(problem.n)]
+        self._b_count = prod(p.distinct(p.b))
         if width and self._steps(range(n)) * self._step_bytes > PLANES_BYTES:
             most = max(PLANES_BYTES // (self._steps(range(width)) * self._step_bytes), 1) * width
             length = round_up(ceil_div(n, ceil_div(n, most)), width)
             self.parts = [range(first, min(first + length, n)) for first in range(0, n, length)]
         self._is_packed = bool(problem.packed[1]) and panel == PACKED_PANEL  # what gemm.pack made of b serves
+        self.surveyed_rows = prod(p.distinct(p.a)) * round_up(p.m, SURVEY_ROWS)
+        self.surveyed_rows += 0 if self._is_packed else self._b_count * round_up(n, SURVEY_ROWS)
+        is_square = p.m == n and p.flops
+        self.gram_parts = min(ceil_div(GRAM_BLOCKS, p.count), ceil_div(n * p.k, panel * DEPTH)) if is_square else 0
 
     @classmethod
     def of_packing(cls, problem: Problem) -> "Preparation":
         """What gemm.pack does with the problem's b."""
         return cls(alone(problem), "guarded", PACKED_PANEL)
-
-    @property
-    def surveyed_rows(self) -> int:
-        p = self._problem
-        a, b = (prod(p.distinct(x)) * round_up(rows, SURVEY_ROWS) for x, rows in ((p.a, p.m), (p.b, p.n)))
-        return a if self._is_packed else a + b
-
-    @property
-    def gram_parts(self) -> int:
-        p = self._problem
-        return (
-            min(ceil_div(GRAM_BLOCKS, p.count), ceil_div(p.n * p.k, self._panel * DEPTH))
-            if p.m == p.n and p.flops
-            else 0
-        )
 
     @property
     def regions(self) -> Regions:
@@ -122,28 +112,26 @@ class Preparation:
             terms["tally"] = counts.transfer(self.surveyed_rows * GUARD_SAMPLE * WORD_BYTES, gpu)
         return terms
 
-    def launches(self, builder: Builder, schedule: Schedule, swapped: bool, gpu: Gpu) -> list[Launch]:
-        """Those that come before the product of the schedule's columns."""
-        k, rows, scaled, launches = self._problem.k, self.surveyed_rows, is_scaled(self._arithmetic), []
+    def launches(self, builder: Builder, product: Launch, columns: range, gpu: Gpu) -> list[Launch]:
+        """Those that come before the launch that multiplies these columns."""
+        p, rows, scaled, launches = self._problem, self.surveyed_rows, is_scaled(self._arithmetic), []
+        survey, tally, presplit = _kernels(self._arithmetic, self._panel, p.a.along_rows, p.b.along_rows)
 
-        def add(kernel: str, blocks: int, shared_bytes: int = 0) -> None:
-            launches.append(
-                builder.launch(kernel, schedule, swapped, RAW_THREADS, shared_bytes, blocks, gram_parts=self.gram_parts)
-            )
+        def add(kernel: Kernel, blocks: int, shared_bytes: int = 0) -> None:
+            launches.append(builder.beside(product, kernel, RAW_THREADS, shared_bytes, blocks))
 
-        if scaled and not schedule.columns.start:
-            add("survey", rows // SURVEY_ROWS * ceil_div(k, SURVEY_SPAN), WORD_BYTES * SURVEY_ROWS * SURVEY_SPAN)
-            add("tally", rows // TALLY_ROWS)
-        comparing = 0 if schedule.columns.start else min(self._problem.count * self.gram_parts, GRAM_BLOCKS)
+        if scaled and not columns.start:
+            add(survey, rows // SURVEY_ROWS * ceil_div(p.k, SURVEY_SPAN), WORD_BYTES * SURVEY_ROWS * SURVEY_SPAN)
+            add(tally, rows // TALLY_ROWS)
+        comparing = 0 if columns.start else min(p.count * self.gram_parts, GRAM_BLOCKS)
         if not self._is_packed:
-            add("presplit", comparing + self._steps(schedule.columns))
-        elif scaled or k >= GUARD_SAMPLE or self.gram_parts:  # only the GPU knows which split was kept
-            add("presplit", comparing + min(self._steps(schedule.columns), 6 * gpu.sms))
+            add(presplit, comparing + self._steps(columns))
+        elif scaled or p.k >= GUARD_SAMPLE or self.gram_parts:  # only the GPU knows which split was kept
+            add(presplit, comparing + min(self._steps(columns), 6 * gpu.sms))
         return launches
 
     def _steps(self, columns: range) -> int:
-        p = self._problem
-        return prod(p.distinct(p.b)) * ceil_div(len(columns), self._panel) * ceil_div(p.k, DEPTH)
+        return self._b_count * ceil_div(len(columns), self._panel) * ceil_div(self._problem.k, DEPTH)
 
 
 def alone(problem: Problem) -> Problem:
@@ -151,9 +139,11 @@ def alone(problem: Problem) -> Problem:
     return replace(problem, m=0, packed=(0, 0))
 
 
-def entry_points(arithmetic: str, panel: int, a_along_k: bool, b_along_k: bool) -> str:
-    """For a source that has CONSTANTS and includes planes.cuh."""
-    guard = f"gemm::Guard<{a_along_k:d}, {b_along_k:d}>"
-    planes = f"gemm::Planes<gemm::Arithmetic::{arithmetic}, {panel}, {a_along_k:d}, {b_along_k:d}>"
-    owners = ({"survey": guard, "tally": guard} if is_scaled(arithmetic) else {}) | {"presplit": planes}
-    return "".join(entry_point(name, f"{owner}::{name}", RAW_THREADS, resident=3) for name, owner in owners.items())
+@cache
+def _kernels(arithmetic: str, panel: int, a_along_k: bool, b_along_k: bool) -> list[Kernel]:
+    guard = "guard", f"Guard<{a_along_k:d}, {b_along_k:d}>"
+    planes = "planes", f"Planes<gemm::Arithmetic::{arithmetic}, {panel}, {a_along_k:d}, {b_along_k:d}>"
+    return [
+        Kernel.of(name, f'{CONSTANTS}#include "split/{header}.cuh"\n', f"gemm::{owner}::{name}", RAW_THREADS, 3, False)
+        for name, (header, owner) in {"survey": guard, "tally": guard, "presplit": planes}.items()
+    ]

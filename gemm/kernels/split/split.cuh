@@ -1,12 +1,13 @@
 // Splits float32 values into 16-bit pieces for the tensor cores. docs/accuracy.md has the reasoning.
 // split.py has the depths and the counts of pieces.
 #pragma once
+#include <cuda_fp16.h>
+
 #include "common/copy.cuh"
-#include "cutlass/numeric_conversion.h"
 
 namespace gemm {
 
-template <class Piece, int kPlaneCount, int kStepDepth>
+template <bool kIsF16, int kPlaneCount, int kStepDepth>
 struct Format {
   static constexpr int kPlanes = kPlaneCount;  // pieces a value
   static constexpr int kDepth = kStepDepth;    // k that the tensor cores sum before the CUDA cores take over
@@ -14,22 +15,21 @@ struct Format {
 
   // Takes the leading piece off two values and returns the pair.
   static unsigned peel(float& x, float& y) {
-    cutlass::Array<float, 2> values;
-    values[0] = x, values[1] = y;
-    auto pieces = cutlass::NumericArrayConverter<Piece, float, 2>::convert(values);
-    unsigned bits = reinterpret_cast<unsigned&>(pieces);
-    if constexpr (cutlass::platform::is_same<Piece, cutlass::half_t>::value) {
-      values = cutlass::NumericArrayConverter<float, Piece, 2>::convert(pieces);
-      x -= values[0], y -= values[1];
+    unsigned bits;
+    if constexpr (kIsF16) {
+      asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(bits) : "f"(x), "f"(y));
+      float2 pieces = __half22float2(reinterpret_cast<__half2&>(bits));
+      x -= pieces.x, y -= pieces.y;
     } else {
+      asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(bits) : "f"(x), "f"(y));
       x -= __uint_as_float(bits << 16), y -= __uint_as_float(bits & 0xFFFF0000);
     }
     return bits;
   }
 };
 
-using Bf16x6 = Format<cutlass::bfloat16_t, kBf16Planes, kBf16Depth>;
-using F16x3 = Format<cutlass::half_t, kF16Planes, kF16Depth>;
+using Bf16x6 = Format<false, kBf16Planes, kBf16Depth>;
+using F16x3 = Format<true, kF16Planes, kF16Depth>;
 
 // bf16x6 lifts every value by 2^23 first, so that even the last bit of a subnormal becomes a normal bfloat16.
 // Each format's scale is kept as the power of two that undoes it.
@@ -75,7 +75,7 @@ struct RawTile {
   template <int kCount>
   static void read(const float* tile, unsigned offset, int rows, int depth, float* values) {
     constexpr int kLength = kAlongK ? smaller(kCount, 4) : 1, kSwizzled = 4 * smaller(Reader::kWidth, 32) - 1;
-    using Run = cutlass::AlignedArray<float, kLength>;
+    using Run = Floats<kLength>;
 #pragma unroll
     for (int i = 0; i < kCount; i += kLength) {
       unsigned step = at(rows, depth + i);

@@ -1,0 +1,82 @@
+"""The kernels that default calls choose from: configs/catalogue.csv, which docs/tuning.md describes."""
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any
+
+from gemm import configs
+from gemm.dispatch.candidates import Offer, program
+from gemm.dispatch.shape import Shape
+from gemm.kernels.common import map as elementwise
+from gemm.kernels.common.schedule import row_major
+from gemm.kernels.families import FAMILIES, family_of, find_tile
+from gemm.kernels.family import Config, Family
+from gemm.kernels.gpu import Gpu
+from gemm.problem.function import copier
+from gemm.problem.problem import Problem
+
+OTHER = "other"  # the part of the table for every architecture that has none of its own
+
+# Most needed first, each with the transposes that it serves where the result is row-major.
+Part = Mapping[Offer, Iterable[str]]
+
+
+def offers(problem: Problem, gpu: Gpu) -> list[Offer]:
+    """Those that suit the problem, or if none does, all that may run it."""
+    oriented, swapped = row_major(problem)
+    groups = _by_family(gpu.arch, oriented.transposes, swapped)
+    suited = [
+        (tile, arithmetic)
+        for family, tiles, arithmetics in groups
+        for tile in family.tiles_for(problem, gpu, tiles)
+        for arithmetic in arithmetics[tile]
+    ]
+    return suited or [(tile, name) for _, tiles, arithmetics in groups for tile in tiles for name in arithmetics[tile]]
+
+
+@cache
+def sources(gpu: Gpu) -> tuple[str, ...]:
+    """All that default calls can need, most needed first."""
+    return (*sources_of(part_for(gpu.arch), gpu), *elementwise.sources(copier("float32")))
+
+
+def sources_of(part: Part, gpu: Gpu) -> list[str]:
+    found = (
+        source
+        for (tile, arithmetic), layouts in part.items()
+        for transposes in layouts
+        for source in program(_example(transposes), Config(tile, 1, arithmetic), gpu).sources
+    )
+    return list(dict.fromkeys(found))
+
+
+@cache
+def part_for(arch: str) -> Part:
+    table = configs.rows("catalogue.csv")
+    own = [row for row in table if row["arch"] == arch] or [row for row in table if row["arch"] == OTHER]
+    return {(find_tile(row["tile"]), row["arithmetic"]): row["layouts"].split() for row in own}
+
+
+def as_csv(parts: Mapping[str, Part]) -> str:
+    return "arch,tile,arithmetic,layouts\n" + "".join(
+        f"{arch},{tile},{arithmetic},{' '.join(layouts)}\n"
+        for arch, part in parts.items()
+        for (tile, arithmetic), layouts in part.items()
+    )
+
+
+@cache
+def _by_family(arch: str, transposes: str, swapped: bool) -> list[tuple[Family[Any], list[Any], dict[Any, list[str]]]]:
+    """Each family that has a row, with its tiles and the arithmetics of each."""
+    found: dict[Family[Any], dict[Any, list[str]]] = {family: {} for family in FAMILIES.values()}
+    for (tile, arithmetic), layouts in part_for(arch).items():
+        if transposes in layouts:
+            family = family_of(tile)
+            found[family].setdefault(family.mirrored(tile) if swapped else tile, []).append(arithmetic)
+    return [(family, list(arithmetics), arithmetics) for family, arithmetics in found.items() if arithmetics]
+
+
+@cache
+def _example(transposes: str) -> Problem:
+    """A kernel's source does not depend on the sizes."""
+    return Shape(512, 512, 512, transposes=transposes).storage.problem

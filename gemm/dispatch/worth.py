@@ -1,0 +1,16 @@
+"""Which of a framework's products are worth taking from it."""
+
+from gemm.kernels.families import AnyConfig, family_of
+
+LEAST_FLOPS = 2**28  # cuBLAS ends a shorter product in about the time that the host takes to launch it
+CUBLAS_SIDE = 32  # it spends as long on a shorter m, n or k
+
+
+def is_short(batch: int, m: int, n: int, k: int) -> bool:
+    """Too short to gain. It comes before any other work on a call, so it takes sizes alone."""
+    side = CUBLAS_SIDE
+    return 2 * batch * (m if m > side else side) * (n if n > side else side) * (k if k > side else side) < LEAST_FLOPS
+
+
+def gains(config: AnyConfig) -> bool:
+    return family_of(config.tile).outruns_cublas
