@@ -22,6 +22,7 @@ ARCHS = {"sm_90": "sm_90", catalogue.OTHER: "sm_80"}  # each part of the table, 
 PROBLEMS = 12_000
 SECONDS = 150  # that a part's kernels may take to compile on one core, helpers aside
 LEAST_WINS = 3  # of a tile that is considered at all
+LEAST_SHARE = 0.1  # of the problems that its family wins, since loading a family costs every program
 WORST = 3.0  # a kernel that takes this many times the best one's time counts as none
 LENGTH = 0.4  # a problem counts as this power of its time, since the host hides the shortest
 SEVERITY = 4.0  # how much more one large loss counts than many small ones
@@ -40,14 +41,19 @@ def parts(sample: Sequence[Problem]) -> dict[str, Part]:
     for name, arch in ARCHS.items():
         gpu = typical_gpu(arch)
         pool = _pool(sample, gpu)
-        found[name] = _part(sample, pool, np.array([_times(problem, pool, gpu) for problem in sample]))
+        found[name] = _part(sample, pool, np.array([_times(problem, pool, gpu) for problem in sample]), gpu)
     return found
 
 
 def _pool(sample: Sequence[Problem], gpu: Gpu) -> list[Offer]:
     winners = (candidates.fastest(p, gpu, candidates.candidates(p, gpu, DEFAULT)) for p in sample)
     wins = Counter((config.tile, config.arithmetic) for config in winners)
-    return [offer for offer, count in wins.most_common() if count >= LEAST_WINS]
+    families = Counter(family_of(tile) for tile, _ in wins.elements())
+    return [
+        offer
+        for offer, count in wins.most_common()
+        if count >= LEAST_WINS and families[family_of(offer[0])] >= LEAST_SHARE * len(sample)
+    ]
 
 
 def _times(problem: Problem, pool: list[Offer], gpu: Gpu) -> list[float]:
@@ -62,27 +68,33 @@ def _times(problem: Problem, pool: list[Offer], gpu: Gpu) -> list[float]:
     return [min(time, WORST * best) for time in times.values()]
 
 
-def _part(sample: Sequence[Problem], pool: list[Offer], times: np.ndarray) -> Part:
+def _part(sample: Sequence[Problem], pool: list[Offer], times: np.ndarray, gpu: Gpu) -> Part:
     layouts, best = np.array([TRANSPOSES.index(problem.transposes) for problem in sample]), times.min(1, keepdims=True)
     losses = best**LENGTH * (np.log(times / best) + SEVERITY * np.log(times / best) ** 2)
     prices = np.array([family_of(tile).compile_seconds for tile, _ in pool])
-    chosen = _select([losses[layouts == layout] for layout in range(len(TRANSPOSES))], prices)
+    names = [catalogue.example(offer, name, gpu).launches[-1].source for name in TRANSPOSES for offer in pool]
+    _, first, kernels = np.unique(names, return_index=True, return_inverse=True)
+    by_layout = [losses[layouts == layout] for layout in range(len(TRANSPOSES))]
+    chosen = _select(by_layout, kernels.reshape(len(TRANSPOSES), -1), prices[first % len(pool)])
     wins = Counter(np.where(chosen[layouts], times, inf).argmin(1).tolist())
     return {pool[number]: list(compress(TRANSPOSES, chosen[:, number])) for number, _ in wins.most_common()}
 
 
-def _select(losses: list[np.ndarray], prices: np.ndarray) -> np.ndarray:
-    """By layout and offer. From all of them, drops the kernel that is missed least for its price, until they fit."""
-    chosen = np.ones((len(losses), len(prices)), bool)
+def _select(losses: list[np.ndarray], kernels: np.ndarray, prices: np.ndarray) -> np.ndarray:
+    """Whether each layout keeps each offer. `kernels` has the number of the kernel that it takes, which `prices` go by.
+
+    From all of them, it drops the one that is missed least for its price, until the rest fit.
+    """
+    kept = np.ones(len(prices), bool)
 
     def missed(layout: int) -> np.ndarray:
-        own = np.where(chosen[layout], losses[layout], inf)
+        own = np.where(kept[kernels[layout]], losses[layout], inf)
         first, second = np.partition(own, 1, axis=1)[:, :2].T
-        return np.where(chosen[layout], np.bincount(own.argmin(1), second - first, len(prices)) / prices, inf)
+        return np.bincount(kernels[layout, own.argmin(1)], second - first, len(prices))
 
     worth = np.array([missed(layout) for layout in range(len(losses))])
-    while (chosen * prices).sum() > SECONDS:
-        layout, number = np.unravel_index(worth.argmin(), worth.shape)
-        chosen[layout, number] = False
-        worth[layout] = missed(int(layout))
-    return chosen
+    while prices[kept].sum() > SECONDS:
+        kept[dropped := np.where(kept, worth.sum(0) / prices, inf).argmin()] = False
+        for layout in np.flatnonzero((kernels == dropped).any(1)):
+            worth[layout] = missed(int(layout))
+    return np.asarray(kept[kernels])

@@ -12,6 +12,7 @@ from gemm.kernels.common.schedule import row_major
 from gemm.kernels.families import FAMILIES, family_of, find_tile
 from gemm.kernels.family import Config, Family
 from gemm.kernels.gpu import Gpu
+from gemm.kernels.program import Program
 from gemm.problem.function import copier
 from gemm.problem.problem import Problem
 
@@ -43,11 +44,16 @@ def sources(gpu: Gpu) -> tuple[str, ...]:
 def sources_of(part: Part, gpu: Gpu) -> list[str]:
     found = (
         source
-        for (tile, arithmetic), layouts in part.items()
+        for offer, layouts in part.items()
         for transposes in layouts
-        for source in program(_example(transposes), Config(tile, 1, arithmetic), gpu).sources
+        for source in example(offer, transposes, gpu).sources
     )
     return list(dict.fromkeys(found))
+
+
+def example(offer: Offer, transposes: str, gpu: Gpu) -> Program:
+    """Its sources are those of every size."""
+    return program(Shape(512, 512, 512, transposes=transposes).storage.problem, Config(offer[0], 1, offer[1]), gpu)
 
 
 @cache
@@ -74,9 +80,3 @@ def _by_family(arch: str, transposes: str, swapped: bool) -> list[tuple[Family[A
             family = family_of(tile)
             found[family].setdefault(family.mirrored(tile) if swapped else tile, []).append(arithmetic)
     return [(family, list(arithmetics), arithmetics) for family, arithmetics in found.items() if arithmetics]
-
-
-@cache
-def _example(transposes: str) -> Problem:
-    """A kernel's source does not depend on the sizes."""
-    return Shape(512, 512, 512, transposes=transposes).storage.problem

@@ -30,7 +30,7 @@ def folder() -> Path:
 def is_writable() -> bool:
     with suppress(OSError):
         folder().mkdir(parents=True, exist_ok=True)
-    return os.access(folder(), os.W_OK) and not _unsaved
+    return os.access(folder(), os.W_OK) and not any(path.parent == folder() for path in list(_unsaved))
 
 
 def cubin(source: str, target: str) -> bytes:

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from gemm.dispatch import catalogue
@@ -12,7 +12,7 @@ from gemm.runtime.workers import Workers
 
 WAITS = 2  # for kernels of the catalogue, at which the rest of it is begun
 
-_waits: Counter[str] = Counter()  # these go by target
+_waits: dict[str, list[list[str]]] = defaultdict(list)  # by target: the sources of each
 _background: dict[str, Workers] = {}
 _told = False
 _lock = threading.Lock()
@@ -43,11 +43,12 @@ def provide(sources: Iterable[str], gpu: Gpu) -> None:
 
 def _count_wait(wanted: list[str], gpu: Gpu) -> None:
     global _told
-    target, earlier = gpu.target, _background.get(gpu.target)
-    if (earlier and earlier.are_running) or set(wanted).isdisjoint(catalogue.sources(gpu)):
+    target, earlier, waits = gpu.target, _background.get(gpu.target), _waits[gpu.target]
+    waits.append(wanted)
+    if len(waits) < WAITS or (earlier and earlier.are_running):
         return
-    _waits[target] += 1
-    if _waits[target] < WAITS:
+    waits[:] = [sources for sources in waits if not set(sources).isdisjoint(catalogue.sources(gpu))]
+    if len(waits) < WAITS or waits[-1] is not wanted:
         return
     if earlier:  # they left the work to another program's, which may have ended since
         earlier.dismiss()

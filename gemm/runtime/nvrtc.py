@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from gemm.errors import CompileError
 
 KERNELS = Path(__file__).parent.parent / "kernels"
-OPTIONS = ("-std=c++17", "-default-device", "-DNDEBUG", "--pre-include=common/compatibility.cuh", "--ptxas-options=-v")
+# NVRTC's own cache would keep a second copy of each kernel, and start the driver to do so.
+OPTIONS = ("-std=c++17", "-default-device", "-DNDEBUG", "--no-cache", "--ptxas-options=-v")
 
 
 class Compiled(NamedTuple):

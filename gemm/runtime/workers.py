@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from typing import Any
 
-from gemm.errors import CompileError, integer
+from gemm.errors import CompileError
 from gemm.runtime import cache
 from gemm.runtime.claims import claimed
 
@@ -55,7 +55,9 @@ class Workers:
 
 def _most_processes() -> int:
     text = os.environ.get("GEMM_COMPILE_PROCESSES") or str(MAX_PROCESSES)
-    return integer("GEMM_COMPILE_PROCESSES", int(text) if text.isdecimal() else text, 0, 4096)
+    if not text.strip().isdecimal():
+        raise ValueError(f"GEMM_COMPILE_PROCESSES must be a whole number, not {text!r}")
+    return int(text)
 
 
 def _launch(order: list[object]) -> tuple[int, int] | None:

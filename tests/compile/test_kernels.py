@@ -8,7 +8,7 @@ import pytest
 from support import H100, python
 
 import gemm
-from gemm.dispatch import candidates
+from gemm.dispatch import candidates, catalogue
 from gemm.dispatch.gpus import typical_gpus
 from gemm.dispatch.shape import Shape
 from gemm.fusion.operators import OPERATORS
@@ -43,6 +43,12 @@ def test_every_table_entry_compiles_for_every_layout(tile):
 
 
 @pytest.mark.exhaustive
+def test_the_catalogue_compiles():
+    sources = catalogue.sources(H100)
+    assert all(cache.find(text, H100.target).startswith(ELF) for text in compiling.compile_all(sources, H100.target))
+
+
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("gpu", typical_gpus().values(), ids=lambda gpu: gpu.arch)
 def test_cuda_core_kernels_compile_for_every_architecture(gpu):
     plans = [gemm.plan(*sizes, precision="ieee", arch=gpu.arch) for sizes in ((4096, 4096, 4096), (1, 4096, 4096))]
@@ -57,7 +63,7 @@ def test_cuda_core_kernels_compile_for_every_architecture(gpu):
     ids=str,
 )
 def test_tensor_kernels_use_wgmma_and_do_not_spill(tile, arithmetic):
-    for layout in ("NN", "TT"):  # with the swapped tiles, these cover both orders of each array
+    for layout in ("NN", "TT"):  # with the swapped tiles, these cover both orders of a and of out
         compiled = nvrtc.compile_source(source(tile, layout, arithmetic), "sm_90a")
         assert "wgmma.mma_async" in compiled.ptx
         assert set(re.findall(r"(\d+) bytes spill", compiled.log)) == {"0"}

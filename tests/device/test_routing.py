@@ -5,6 +5,7 @@ from support import ROOT, on_hopper, on_real_gpu, python
 from tensors import DEVICE, full, launches, torch
 
 import gemm
+from gemm.dispatch import choice, worth
 
 pytestmark = on_hopper
 
@@ -34,6 +35,21 @@ def test_products_are_routed_only_while_enabled():
             pass
         assert [our_launches(call) for call, _ in calls] == [count for _, count in calls]
     assert our_launches(calls[0][0]) == 0
+
+
+def test_a_short_product_is_left_before_any_kernel_is_chosen(monkeypatch):
+    monkeypatch.setattr(choice, "choose", lambda *_: pytest.fail("a kernel was chosen"))
+    x, weights, query, keys = randn(1, 768), randn(3072, 768), randn(12, 1, 64), randn(12, 300, 64)
+    calls = [lambda: torch.nn.functional.linear(x, weights, weights[:, 0]), lambda: query @ keys.mT, lambda: x.T @ x]
+    expected = [call() for call in calls]
+    with gemm.torch.enabled():
+        assert all(call().equal(theirs) for call, theirs in zip(calls, expected, strict=True))
+
+
+def test_many_tiny_matrices_are_not_short():
+    rotations = randn(10_000, 3, 3)
+    with gemm.torch.enabled():
+        assert our_launches(lambda: rotations @ rotations) == 1
 
 
 def test_a_user_who_allows_tf32_keeps_it():
@@ -85,7 +101,9 @@ def outcome(function, arguments, options):
         return str(error)
 
 
-def test_a_spread_of_samples_agrees():
+@pytest.mark.parametrize("least", [0, worth.LEAST_FLOPS], ids=["taken", "left to PyTorch"])
+def test_a_spread_of_samples_agrees(least, monkeypatch):
+    monkeypatch.setattr(worth, "LEAST_FLOPS", least)
     cases = list(samples())
     expected = [outcome(*case) for case in cases]
     with gemm.torch.enabled():
@@ -144,14 +162,17 @@ def test_alpha_zero_gets_pytorchs_answer_to_a_nan():
     assert not names
 
 
-@pytest.mark.parametrize("side", [4, 512], ids=["left to PyTorch", "taken"])
+@pytest.mark.parametrize("side", [4, 520], ids=["left to PyTorch", "taken"])
 def test_a_freed_storage_is_an_error_and_the_next_call_works(side):
     a, freed = full((side, side)), full((side, side))
+    lower = freed[1:]
     with gemm.torch.enabled():
         assert (a @ freed == side).all()
         freed.untyped_storage().resize_(0)
         with pytest.raises(ValueError, match="storage of 0"):
             a @ freed
+        with pytest.raises(ValueError, match="storage of 0"):
+            a[:, 1:] @ lower
         assert (a @ a == side).all()
 
 
@@ -172,9 +193,11 @@ def test_routing_is_on_while_enable_or_any_block_holds():
 def test_threads_may_switch_while_others_multiply():
     code = f"""
 import sys, torch, gemm
+from gemm.dispatch import worth
 from concurrent.futures import ThreadPoolExecutor
 sys.setswitchinterval(1e-5)
 small, large = (torch.ones(side, side, device="{DEVICE}") for side in (8, 128))
+worth.LEAST_FLOPS = 2**20
 
 def work(thread):
     for _ in range(100):

@@ -1,9 +1,12 @@
-"""Each example checks its own result."""
+"""Each example and benchmark program checks its own result."""
 
+import json
 import runpy
 
 import pytest
 from support import ROOT, optional
+
+from gemm.cli import main
 
 optional("torch")
 
@@ -15,3 +18,10 @@ def test_example(name, monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "examples")
     runpy.run_path(ROOT / "examples" / name)
     assert "ms, gemm" in capsys.readouterr().out
+
+
+def test_bench_runs_a_program_in_new_processes_from_either_cache(capsys):
+    assert main(["bench", "--programs", "batches", "--json"]) == 0
+    (row,) = json.loads(capsys.readouterr().out)["programs"]
+    assert (row["program"], row["passed"]) == ("batches", True)
+    assert row["speedup"] == row["pytorch_later_seconds"] / row["later_seconds"]

@@ -3,10 +3,12 @@
 import errno
 import os
 import shutil
+import threading
 
 import pytest
 
 from gemm.runtime import cache, nvrtc
+from gemm.runtime.claims import claimed
 
 
 @pytest.fixture
@@ -54,3 +56,25 @@ def test_headers_options_and_compiler_are_in_the_key(tmp_path, monkeypatch):
     seen.add(fingerprint())
     monkeypatch.setattr("cuda.bindings.nvrtc.nvrtcVersion", lambda: (0, 99, 0))
     assert len(seen | {fingerprint()}) == 4
+
+
+def test_past_its_limit_it_drops_what_was_used_longest_ago_and_nothing_of_the_users(compiled, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_BYTES", 3 * 1032)
+    for age, name in enumerate("abc"):
+        cache.cubin(name * 1000, "sm_80")
+        os.utime(cache._path(name * 1000, "sm_80"), (age, age))
+    (notes := cache.folder() / "notes.bin").write_bytes(bytes(10_000))
+    os.utime(notes, (0, 0))
+    cache.cubin("a" * 1000, "sm_80")
+    cache.cubin("d" * 1000, "sm_80")
+    assert [name for name in "abcd" if cache.find(name * 1000, "sm_80")] == ["a", "c", "d"]
+    assert notes.exists()
+
+
+def test_an_entry_that_another_is_compiling_is_awaited_but_not_for_ever(compiled, monkeypatch):
+    with claimed(cache._path("x", "sm_80")), claimed(cache._path("y", "sm_80")):
+        threading.Timer(0.05, cache.store, ("x", "sm_80", b"theirs")).start()
+        assert cache.cubin("x", "sm_80") == b"theirs"
+        monkeypatch.setattr(cache, "PATIENCE", 0.05)
+        assert cache.cubin("y", "sm_80") == b"y"
+    assert compiled == ["y"]

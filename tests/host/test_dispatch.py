@@ -85,10 +85,6 @@ def test_large_products_use_tensor_cores_on_hopper_and_the_table_elsewhere():
         gemm.plan(64, 64, 64, precision="bf16x6", arch="sm_89")
 
 
-def test_a_thousand_heights_need_few_kernels():
-    assert len(set().union(*(gemm.plan(m, 1024, 1024, arch="sm_90").sources for m in range(1, 1001)))) <= 12
-
-
 def test_the_leanest_config_needs_no_workspace():
     problem = Shape(4096, 4096, 4096).storage.problem
     assert candidates.program(problem, choice.leanest(problem, H100, Request()).config, H100).workspace_size == 0

@@ -19,6 +19,7 @@ from gemm.runtime.coefficients import FLOAT32_MAX, ONE, ROUNDS_TO_ZERO
 from gemm.runtime.replay import NO_EXTRAS, remember
 
 _MAY_BE_NAMED = hasattr(Tensor, "has_names")  # PyTorch 2.13 has no named tensors
+_LEAST_ADDRESS = 2**36  # a freed storage leaves a tensor its offset for an address
 _RANKS = {"mm": 2, "addmm": 2, "bmm": 3, "baddbmm": 3}
 OVERLOADS = {name + suffix: (memo.shared(), memo.shared()) for name in _RANKS for suffix in ("", ".out")}
 
@@ -37,7 +38,7 @@ def kernel(overload: str, original: Callable[..., Tensor], keys: object) -> Call
             return original(keys, *tensors, **options)
         if is_short(left[0] if rank == 3 else 1, left[-2], right[-1], left[-1]):
             for x in tensors:
-                if not x.untyped_storage().nbytes():  # PyTorch would let it kill the context
+                if x.data_ptr() < _LEAST_ADDRESS:  # then its storage may be freed, and PyTorch would lose the context
                     check_storage(x, "an operand")
             return original(keys, *tensors, **options)
 

@@ -3,6 +3,9 @@
 // constants that Python needs too, such as kBatchRank.
 #pragma once
 
+// Under NVRTC, offsetof is no constant expression, and older releases lack __builtin_offsetof.
+#define GEMM_OFFSETOF(type, field) __INTADDR__(&((type*)0)->field)
+
 namespace gemm {
 
 using i64 = long long;
@@ -83,6 +86,7 @@ struct Arguments {
   int a_slots[kBatchRank], b_slots[kBatchRank];  // batch strides that count an operand's distinct matrices
   int work_count, slice_length, full_bands;
   int a_is_hot, b_is_hot;  // it is tiny, and many blocks read it
+  int b_along_k;           // its neighbours in k lie closer in memory than those in n
   int out_is_ragged;       // its lines are contiguous, and tiles end within their sectors
   Divisor tiles, band_tiles, band_rows, last_band_rows, slices, groups, middle_batch, blocks;
   int chain_length;        // of k, after which a sum starts afresh and goes to a second level

@@ -46,7 +46,7 @@ class Arguments:
             *_each("regions packed", "q", REGION_SLOTS),
             *_each("m n k", "i"),
             *_each("batch a_slots b_slots", "i", BATCH_RANK),
-            *_each("work_count slice_length full_bands a_is_hot b_is_hot out_is_ragged", "i"),
+            *_each("work_count slice_length full_bands a_is_hot b_is_hot b_along_k out_is_ragged", "i"),
             *_each("tiles band_tiles band_rows last_band_rows slices groups middle_batch blocks", "I", _DIVISOR),
             *_each("chain_length first_col end_col gram_parts", "i"),
             Field("triangle", "i", 3),

@@ -107,6 +107,7 @@ class Builder:
                 "full_bands": down // band,
                 "a_is_hot": is_hot(p.a, p.m),
                 "b_is_hot": is_hot(p.b, p.n),
+                "b_along_k": p.b.along_rows,
                 "out_is_ragged": schedule.splits_sectors,
                 "chain_length": p.k,
                 "first_col": schedule.columns.start,

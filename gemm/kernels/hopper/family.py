@@ -26,7 +26,7 @@ class Hopper(Family[TensorTile]):
     name = "tensor"
     tile_type = TensorTile
     hardware = "a Hopper GPU (sm_90)"
-    compile_seconds = 1.6
+    compile_seconds = 1.9
 
     def tiles(self) -> Sequence[TensorTile]:
         return TILES
@@ -114,7 +114,7 @@ def _product(
     (tile, _, arithmetic), p = config, part.problem
     blocks = min(part.units, gpu.sms * tile.resident)
     return builder.launch(
-        kernel(tile, arithmetic, p.a.along_rows, p.b.along_rows, p.out.along_rows),
+        kernel(tile, arithmetic, p.a.along_rows, p.out.along_rows),
         part,
         tile.swapped,
         tile.threads,

@@ -12,7 +12,7 @@
 
 namespace gemm {
 
-template <int kPanel, bool kAlongKA, bool kAlongKB, int kPatchFloats>
+template <int kPanel, bool kAlongKA, int kPatchFloats>
 class Plain {
   static constexpr int kRows = 64, kThreads = 128, kCols = power_of_two_from(kPanel), kPitch = kRows + kCols + 4;
   static constexpr int kLines = 4 * kPatchFloats / kPitch, kDepth = kLines >= 48 ? 16 : 8, kStages = kLines / kDepth;
@@ -52,8 +52,11 @@ class Plain {
     // A copy that transposes goes value by value, as a hot operand's does.
     TileReader<1, kRows, kDepth, kAlongKA, kThreads> a(args.a, args.a_strides, work.batch, row, work.k_begin, 1,
                                                        args.m - row, kAlongKA);
-    TileReader<1, kCols, kDepth, kAlongKB, kThreads> b(args.b, args.b_strides, work.batch, col, work.k_begin, 1,
-                                                       min(kPanel, args.n - col), kAlongKB);
+    int cols = min(kPanel, args.n - col);
+    TileReader<1, kCols, kDepth, true, kThreads> b_along(args.b, args.b_strides, work.batch, col, work.k_begin, 1, cols,
+                                                         true);
+    TileReader<1, kCols, kDepth, false, kThreads> b_across(args.b, args.b_strides, work.batch, col, work.k_begin, 1,
+                                                           cols, false);
     Mine sums = {};
     meet(warpgroup);
     int k = (1 - kStages) * kDepth, filling = 0;
@@ -62,7 +65,8 @@ class Plain {
       if (int ahead = k + (kStages - 1) * kDepth; ahead < work.k_count) {
         float* stage = stages + filling * kDepth * kPitch;
         a.template read<Where<kAlongKA>>(stage, ahead, work.k_count - ahead, thread);
-        b.template read<Where<kAlongKB>>(stage + kRows, ahead, work.k_count - ahead, thread);
+        if (args.b_along_k) b_along.template read<Where<true>>(stage + kRows, ahead, work.k_count - ahead, thread);
+        else b_across.template read<Where<false>>(stage + kRows, ahead, work.k_count - ahead, thread);
       }
       commit_copies();
       if (++filling == kStages) filling = 0;

@@ -31,7 +31,7 @@
 
 namespace gemm {
 
-// Config gives kArithmetic, kRows, kPanel (wgmma's n), kPanels, kPresplit, kAlongKA, kAlongKB, kTransposedOut,
+// Config gives kArithmetic, kRows, kPanel (wgmma's n), kPanels, kPresplit, kAlongKA, kTransposedOut,
 // kRawStages, kPlaneStages, kResident, kSharedBytes, and the instructions MmaBf16 and MmaF16.
 template <class Config>
 class Tensor {
@@ -56,16 +56,15 @@ class Tensor {
   static constexpr int kProducerRegisters = kPresplit ? 40 : kM == 128 && kN <= 96 ? 72 : 48;
   static constexpr int kConsumerRegisters = (kBlockRegisters - kProducers * kProducerRegisters) / kConsumers / 8 * 8;
 
-  using SplitB = Planes<Config::kArithmetic, kPanel, Config::kAlongKA, Config::kAlongKB>;
+  using SplitB = Planes<Config::kArithmetic, kPanel>;
   using A = RawTile<kM, Config::kAlongKA>;
-  using B = typename SplitB::Tile;
   using Store = TensorStore<kN, Config::kTransposedOut>;
   using Totals = float[kPanels][kPanel / 2];
-  using Mender = Plain<kPanel, Config::kAlongKA, Config::kAlongKB, kPatchFloats>;
+  using Mender = Plain<kPanel, Config::kAlongKA, kPatchFloats>;
   static_assert(kPresplit || (kPanels == 1 && !SplitB::kMayBeF16), "the converter makes one panel of bf16x6");
 
   struct Shared {
-    float raw[Config::kRawStages][A::kFloats + (kPresplit ? 0 : B::kFloats)];
+    float raw[Config::kRawStages][A::kFloats + (kPresplit ? 0 : RawTile<kPanel, true>::kFloats)];
     uint4 planes[Config::kPlaneStages][kPanel * (SplitB::kMayBeF16 ? F16x3::kBytesPerRow : Bf16x6::kBytesPerRow) / 16];
     float patches[kConsumerWarps][kPatchFloats];
     RingBarriers<Config::kRawStages> raw_barriers;
@@ -102,8 +101,8 @@ class Tensor {
       block.each_work([&](const Task& work) { block.consume(work); });
     } else {
       cutlass::arch::warpgroup_reg_dealloc<kProducerRegisters>();
-      if (kPresplit || role == kConsumers) block.each_work([&](const Task& work) { block.load(work); });
-      else block.each_work([&](const Task& work) { block.convert(work); });
+      if (kPresplit || args.b_along_k) block.template produce<RawTile<kPanel, true>>(role == kConsumers);
+      else block.template produce<RawTile<kPanel, false>>(role == kConsumers);
       asm volatile("cp.async.wait_all;" ::: "memory");
     }
   }
@@ -128,6 +127,14 @@ class Tensor {
     return panel == 0 || work.col + panel * kPanel < (work.mirrored ? min(args_.n, work.row + kM) : args_.n);
   }
 
+  // The main loops do not depend on b's order, so one kernel serves both.
+  template <class B>
+  void produce(bool is_loader) {
+    if (kPresplit || is_loader) each_work([&](const Task& work) { load<B>(work); });
+    else each_work([&](const Task& work) { convert<B>(work); });
+  }
+
+  template <class B>
   void load(const Task& work) {
     int thread = threadIdx.x % kRawThreads, bytes = depth() * SplitB::bytes_per_k(f16_);
     constexpr bool kTransposed = Config::kTransposedOut;
@@ -154,6 +161,7 @@ class Tensor {
     }
   }
 
+  template <class B>
   void convert(const Task& work) {
     for (int k = 0; k < work.k_count; k += kRawDepth, raw_.advance(), planes_.advance()) {
       raw_.await_full();

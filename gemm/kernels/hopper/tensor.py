@@ -78,7 +78,7 @@ TILES = tuple(tile for plain in _UNSWAPPED for tile in (plain, replace(plain, sw
 
 
 @cache
-def kernel(tile: TensorTile, arithmetic: str, a_along_k: bool, b_along_k: bool, out_along_rows: bool) -> Kernel:
+def kernel(tile: TensorTile, arithmetic: str, a_along_k: bool, out_along_rows: bool) -> Kernel:
     """A swapped tile has its mirror image's."""
     mma = "cute::SM90::GMMA::MMA_64x{0}x16_F32{1}{1}_RS<kMajor, kMajor>"
     text = f"""{preparation.CONSTANTS}{constants(kPatchFloats=tile.patch_floats)}#include "hopper/tensor.cuh"
@@ -88,7 +88,7 @@ struct Config {{
   static constexpr int kRawStages = {tile.stages[0]}, kPlaneStages = {tile.stages[1]};
   static constexpr int kResident = {tile.resident}, kSharedBytes = {tile.shared_bytes(arithmetic)};
   static constexpr bool kPresplit = {tile.presplit:d}, kTransposedOut = {not out_along_rows:d};
-  static constexpr bool kAlongKA = {a_along_k:d}, kAlongKB = {b_along_k:d};
+  static constexpr bool kAlongKA = {a_along_k:d};
   static constexpr auto kMajor = cute::SM90::GMMA::Major::K;
   using MmaBf16 = {mma.format(tile.panel, "BF16")};
   using MmaF16 = {mma.format(tile.panel, "F16")};

@@ -3,6 +3,12 @@
 // Shared memory is CUTLASS's: | stages of a: k x (m + padding) | stages of b: k x (n + padding) |. A thread holds a
 // thirty-second of its warp's sums, and two steps of its operands. Up to 64 sums fit 128 registers; 128 sums need 255.
 #pragma once
+#include "cute/config.hpp"
+
+// Under NVRTC, CUTLASS 4.2 declares its own std::tuple_size, which clashes with the one in newer CCCL headers. It
+// serves only structured bindings of CuTe's tuples, which no kernel here uses.
+#undef CUTE_STL_NAMESPACE_IS_CUDA_STD
+
 #include "cutlass/gemm/kernel/default_gemm_universal.h"
 #include "common/epilogue.cuh"
 #include "common/stash.cuh"

@@ -9,11 +9,10 @@ namespace gemm {
 
 enum class Arithmetic { bf16x6, f16x3, guarded };
 
-template <Arithmetic kArithmetic, int kPanel, bool kAlongKA, bool kAlongK>
+template <Arithmetic kArithmetic, int kPanel>
 struct Planes {
   static constexpr int kDepth = kPresplitDepth;  // k is padded to a multiple of this
   static constexpr bool kMayBeF16 = kArithmetic != Arithmetic::bf16x6;
-  using Tile = RawTile<kPanel, kAlongK>;
 
   static bool are_f16(const Arguments& args) {
     if (kArithmetic != Arithmetic::guarded) return kMayBeF16;
@@ -40,7 +39,9 @@ struct Planes {
   }
 
   // Splits `b` into the workspace, one panel kDepth deep at a time, and looks for Gram matrices.
+  template <bool kAlongKA, bool kAlongK>
   static void presplit(const Arguments& args) {
+    using Tile = RawTile<kPanel, kAlongK>;
     __shared__ __align__(128) float tiles[kDepth / kRawDepth][Tile::kFloats];
     int steps = ceil_div(args.k, kDepth), panels = panel_count(args);
     await_earlier_kernels();

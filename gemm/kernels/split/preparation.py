@@ -141,9 +141,15 @@ def alone(problem: Problem) -> Problem:
 
 @cache
 def _kernels(arithmetic: str, panel: int, a_along_k: bool, b_along_k: bool) -> list[Kernel]:
-    guard = "guard", f"Guard<{a_along_k:d}, {b_along_k:d}>"
-    planes = "planes", f"Planes<gemm::Arithmetic::{arithmetic}, {panel}, {a_along_k:d}, {b_along_k:d}>"
+    orders = f"<{a_along_k:d}, {b_along_k:d}>"
+    functions = {
+        "survey": ("guard", f"Guard{orders}::survey"),
+        "tally": ("guard", f"Guard{orders}::tally"),
+        "presplit": ("planes", f"Planes<gemm::Arithmetic::{arithmetic}, {panel}>::presplit{orders}"),
+    }
     return [
-        Kernel.of(name, f'{CONSTANTS}#include "split/{header}.cuh"\n', f"gemm::{owner}::{name}", RAW_THREADS, 3, False)
-        for name, (header, owner) in {"survey": guard, "tally": guard, "presplit": planes}.items()
+        Kernel.of(
+            name, f'{CONSTANTS}#include "split/{header}.cuh"\n', f"gemm::{function}", RAW_THREADS, 3, stores=False
+        )
+        for name, (header, function) in functions.items()
     ]
