@@ -1,4 +1,5 @@
 import os
+import sys
 import tempfile
 
 import pytest
@@ -40,6 +41,8 @@ def no_user_data(tmp_path, monkeypatch):
     memo.forget()
     yield
     simulator.DRIVER.synchronize()
+    if REAL_GPU and (torch := sys.modules.get("torch")) and torch.cuda.memory_reserved() > 1 << 30:
+        torch.cuda.empty_cache()  # which the other workers need
 
 
 @pytest.fixture

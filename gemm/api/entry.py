@@ -1,10 +1,9 @@
 """What the entry points' checked paths have in common."""
 
 from functools import wraps
-from sys import modules
 from typing import Any, cast
 
-from gemm.base.untraced import Function, untraced
+from gemm.base.untraced import Function, has_pytorch, untraced
 
 
 def entry(function: Function) -> Function:
@@ -21,5 +20,5 @@ def entry(function: Function) -> Function:
 
 def _notice_pytorch() -> None:
     """An import, because that is the one thing that torch.compile carries out as it traces."""
-    if "torch" in modules:
+    if has_pytorch():
         import gemm.frameworks.torch.private  # noqa: F401

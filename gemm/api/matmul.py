@@ -1,11 +1,11 @@
 """gemm.matmul."""
 
-from sys import modules
 from typing import Any
 
 from gemm.api.entry import entry
 from gemm.base import memo
-from gemm.base.untraced import untraced
+from gemm.base import untraced as tracing
+from gemm.base.untraced import has_pytorch, untraced
 from gemm.calls.call import Call
 from gemm.calls.execution import execute
 from gemm.calls.packed import Packed
@@ -40,7 +40,7 @@ def matmul(
     `c` broadcasts to the result and may be `out`; with it, `beta` defaults to 1. Returns `out` if given, else an array
     of a's kind. Device arrays are multiplied on `stream`, or on their framework's current stream, without waiting.
     """
-    if (torch := modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+    if has_pytorch() and tracing.torch.compiler.is_dynamo_compiling():
         from gemm.frameworks.torch.operator import compiled
 
         if stream is None:

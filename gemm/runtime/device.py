@@ -134,7 +134,8 @@ class Device:
     def kernels(self, launches: Sequence[Launch]) -> list[Any]:
         """The CUfunction of each. Those that the cache lacks are compiled side by side."""
         if new := [launch for launch in launches if launch.source not in self._kernels]:
-            compiling.provide([x.source for x in sorted(new, key=lambda x: x.kernel != PRODUCT)], self.gpu)
+            with outside_capture():  # the garbage collector may run meanwhile, and free another library's memory
+                compiling.provide([x.source for x in sorted(new, key=lambda x: x.kernel != PRODUCT)], self.gpu)
         return [self.kernel(launch.source, launch.kernel) for launch in launches]
 
     def kernel(self, source: str, name: str) -> Any:

@@ -29,7 +29,7 @@ def upload(x):
 
 with get_device():
     for options in KERNELS:
-        for m, n, k, transposed in ((131, 69, 261, False), (132, 68, 260, True)):
+        for m, n, k, transposed in ((131, 69, 261, False), (132, 68, 260, True), (9, 7, 8300, False)):
             plan = gemm.plan(m, n, k, trans_a=transposed, trans_b=transposed, batch=BATCH, **options)
             a, b, out = (np.ones(BATCH * size, np.float32) for size in (m * k, k * n, m * n))
             a[-1] = np.inf

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import sys
 
 import pytest
 from support import SHAPES, integers, python
@@ -280,6 +281,16 @@ def test_compile_refuses_what_an_eager_call_does(options):
     torch.compiler.reset()
     with pytest.raises(eager.type, match=re.escape(str(eager.value))):
         torch.compile(call, backend="aot_eager")(a)
+
+
+def test_compile_never_walks_the_table_of_modules_which_any_import_changes(monkeypatch):
+    from torch._dynamo.variables.builder import VariableBuilder
+
+    wrap, walked, a = VariableBuilder._wrap, [], torch.ones(4, 4, device=DEVICE)
+    monkeypatch.setattr(VariableBuilder, "_wrap", lambda self, x: walked.append(x is sys.modules) or wrap(self, x))
+    torch.compiler.reset()
+    assert (torch.compile(lambda x: gemm.matmul(x, x), backend="eager", fullgraph=True)(a) == 4).all()
+    assert set(walked) == {False}
 
 
 FUNCTION = "import gemm; relu = gemm.elementwise(lambda x: gemm.ops.relu(x - 2))"

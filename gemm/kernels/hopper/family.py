@@ -26,7 +26,7 @@ class Hopper(Family[TensorTile]):
     name = "tensor"
     tile_type = TensorTile
     hardware = "a Hopper GPU (sm_90)"
-    compile_seconds = 1.9
+    compile_seconds = 1.7
 
     def tiles(self) -> Sequence[TensorTile]:
         return TILES

@@ -25,7 +25,7 @@ SMALL_PRODUCT = 2**27  # flops up to which the family is considered for any shap
 class Small(Family[SmallTile]):
     name = "small"
     tile_type = SmallTile
-    compile_seconds = 0.35
+    compile_seconds = 0.25
 
     def tiles(self) -> list[SmallTile]:
         """Those that some problem gets. Any other valid one may be named too."""
