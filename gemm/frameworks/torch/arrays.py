@@ -1,6 +1,7 @@
 """PyTorch tensors."""
 
-from collections.abc import Callable
+from __future__ import annotations  # or each reader would build its own
+
 from contextlib import AbstractContextManager
 from functools import partial
 from operator import mul
@@ -62,12 +63,30 @@ class Tensors(Framework):
         return torch.from_numpy(x)
 
     def reader(self, x: Tensor) -> Reader | None:
-        return None if _is_lazy(x) else partial(_read, private.same_metadata(x), x.element_size(), _reach(x))
+        if _is_lazy(x):
+            return None
+        matches, itemsize, reach = private.same_metadata(x), x.element_size(), _reach(x)
+
+        def read(x: Tensor) -> int | None:
+            return _pointer(x) if matches(x) and (_offset(x) + reach) * itemsize <= _size(_storage(x)) else None
+
+        return read
 
     def pair_reader(self, a: Tensor, b: Tensor) -> PairReader | None:
         if a is b or a.dtype is not b.dtype or _is_lazy(a) or _is_lazy(b):  # the test of two tensors refuses one twice
             return None
-        return partial(_read_pair, private.same_metadata(a, b), a.element_size(), _reach(a), _reach(b))
+        matches, itemsize, a_reach, b_reach = private.same_metadata(a, b), a.element_size(), _reach(a), _reach(b)
+
+        def read(a: Tensor, b: Tensor) -> tuple[int, int] | None:
+            if (
+                matches(a, b)
+                and (_offset(a) + a_reach) * itemsize <= _size(_storage(a))
+                and (_offset(b) + b_reach) * itemsize <= _size(_storage(b))
+            ):
+                return _pointer(a), _pointer(b)
+            return None
+
+        return read
 
     def using(self, device: int, stream: int) -> AbstractContextManager[object]:
         legacy = stream in (0, 1)
@@ -106,22 +125,6 @@ class Torch(Tensors):
         if a.requires_grad or b.requires_grad or not _PLAIN.issuperset((type(a), type(b))):
             return None
         return super().pair_reader(a, b)
-
-
-def _read(matches: Callable[..., bool], itemsize: int, reach: int, x: Tensor) -> int | None:
-    return _pointer(x) if matches(x) and (_offset(x) + reach) * itemsize <= _size(_storage(x)) else None
-
-
-def _read_pair(
-    matches: Callable[..., bool], itemsize: int, a_reach: int, b_reach: int, a: Tensor, b: Tensor
-) -> tuple[int, int] | None:
-    if (
-        matches(a, b)
-        and (_offset(a) + a_reach) * itemsize <= _size(_storage(a))
-        and (_offset(b) + b_reach) * itemsize <= _size(_storage(b))
-    ):
-        return _pointer(a), _pointer(b)
-    return None
 
 
 def _empty(shape: Sizes, strides: Sizes, dtype: torch.dtype, device: int, stream: int) -> tuple[Tensor, int]:

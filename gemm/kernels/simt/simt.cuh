@@ -49,7 +49,8 @@ class Simt {
   // From `first` of the slice's k on.
   static void add_chain(const Arguments& args, int first, typename Mma::SharedStorage& shared,
                         typename Mma::FragmentC& sums) {
-    int thread = opaque(threadIdx.x);
+    // Adds 0, and so keeps the iterators' set-up in each chain. Hoisted, it takes registers, and a tenth of the speed.
+    int thread = threadIdx.x + (opaque(first) >> 31);
     Work work = work_of(args);
     work.k_begin += first, work.k_count = min(work.k_count - first, kChain);
     auto a = iterator<typename Mma::IteratorA, cutlass::layout::RowMajor>(args.a, args.a_strides, work, work.row,
