@@ -5,7 +5,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from math import exp, log
+from math import exp, isqrt, log
 from typing import NamedTuple
 
 from gemm import configs
@@ -94,8 +94,9 @@ def assorted(count: int, seed: int, most: int = 2**24) -> list[Case]:
     """Of no class: every size is drawn by itself, from 1 up. The arrays have at most that many floats in all."""
     rng = random.Random(seed)
     cases: list[Case] = []
+    limits = (32, 4 * isqrt(most), 4 * isqrt(most), min(most, MAX_SIZE) // 4)
     while len(cases) < count:
-        m, n, k = (_between(rng, 1, round(4 * most**0.5)) for _ in range(3))
+        m, n, k = (_between(rng, 1, rng.choice(limits)) for _ in range(3))
         batch = _between(rng, 2, most >> 8) if rng.random() < 0.35 else 1
         if batch * (m * k + k * n + m * n) <= most:
             cases.append(_varied(rng, "", (batch, m, n, k), "float32"))

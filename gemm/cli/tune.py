@@ -96,8 +96,8 @@ def merge(options: Namespace) -> None:
 
 def calibrate(options: Namespace) -> None:
     """Fit the cost model's weights to this GPU, judge the shipped ones, or make the catalogue from them."""
-    usual = pruning.PROBLEMS if options.catalogue else calibration.SHAPES
-    count = integer("--shapes", usual if options.shapes is None else options.shapes, 1, 100_000)
+    usual, least = (pruning.PROBLEMS, pruning.LEAST_PROBLEMS) if options.catalogue else (calibration.SHAPES, 1)
+    count = integer("--shapes", usual if options.shapes is None else options.shapes, least, 100_000)
     if options.catalogue:
         parts = pruning.parts(pruning.problems(count, options.seed))
         write_atomically(options.catalogue, catalogue.as_csv(parts).encode())

@@ -22,17 +22,15 @@ OTHER = "other"  # the part of the table for every architecture that has none of
 Part = Mapping[Offer, Iterable[str]]
 
 
-def offers(problem: Problem, gpu: Gpu) -> list[Offer]:
-    """Those that suit the problem, or if none does, all that may run it."""
+def offers(problem: Problem, gpu: Gpu, suited: bool = True) -> list[Offer]:
+    """Those that suit the problem, or else all that serve its layouts."""
     oriented, swapped = row_major(problem)
-    groups = _by_family(gpu.arch, oriented.transposes, swapped)
-    suited = [
+    return [
         (tile, arithmetic)
-        for family, tiles, arithmetics in groups
-        for tile in family.tiles_for(problem, gpu, tiles)
+        for family, tiles, arithmetics in _by_family(gpu.arch, oriented.transposes, swapped)
+        for tile in (family.tiles_for(problem, gpu, tiles) if suited else tiles)
         for arithmetic in arithmetics[tile]
     ]
-    return suited or [(tile, name) for _, tiles, arithmetics in groups for tile in tiles for name in arithmetics[tile]]
 
 
 @cache

@@ -65,9 +65,10 @@ def field(problem: Problem, gpu: Gpu, request: Request) -> list[AnyConfig]:
 
 
 def _field(problem: Problem, gpu: Gpu, request: Request) -> list[AnyConfig]:
-    if request.is_catalogued:
-        return configs_of(problem, gpu, catalogue.offers(problem, gpu), request.split_k)
-    return valid_configs(problem, gpu, request)
+    if not request.is_catalogued:
+        return valid_configs(problem, gpu, request)
+    suited = configs_of(problem, gpu, catalogue.offers(problem, gpu), request.split_k)
+    return suited or configs_of(problem, gpu, catalogue.offers(problem, gpu, suited=False), request.split_k)
 
 
 def _for_bucket(problem: Problem, gpu: Gpu, request: Request) -> AnyConfig | None:

@@ -6,9 +6,11 @@ LEAST_FLOPS = 2**28  # cuBLAS ends a shorter product in about the time that the 
 CUBLAS_SIDE = 32  # it spends as long on a shorter m, n or k
 
 
-def is_short(batch: int, m: int, n: int, k: int) -> bool:
-    """Too short to gain. It comes before any other work on a call, so it takes sizes alone."""
+def cannot_gain(batch: int, m: int, n: int, k: int) -> bool:
+    """It comes before any other work on a call, so it takes sizes alone."""
     side = CUBLAS_SIDE
+    if (m == 1 or n == 1) and m * n * k > side * side:  # cuBLAS multiplies a vector as fast as it reads the matrix
+        return True
     return 2 * batch * (m if m > side else side) * (n if n > side else side) * (k if k > side else side) < LEAST_FLOPS
 
 

@@ -44,7 +44,10 @@ def try_cubin(source: str, target: str) -> bytes | None:
     """None while another process or thread of this machine compiles it."""
     if found := find(source, target):
         return found
-    with claimed(_path(source, target).absolute()) as mine:
+    path = _path(source, target).absolute()
+    with claimed(
+        path if is_writable() else (path, os.getpid())
+    ) as mine:  # other processes help only through the folder
         return (find(source, target) or _compile(source, target)) if mine else None
 
 

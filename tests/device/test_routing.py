@@ -37,9 +37,9 @@ def test_products_are_routed_only_while_enabled():
     assert our_launches(calls[0][0]) == 0
 
 
-def test_a_short_product_is_left_before_any_kernel_is_chosen(monkeypatch):
+def test_short_products_and_vectors_are_left_before_any_kernel_is_chosen(monkeypatch):
     monkeypatch.setattr(choice, "choose", lambda *_: pytest.fail("a kernel was chosen"))
-    x, weights, query, keys = randn(1, 768), randn(3072, 768), randn(12, 1, 64), randn(12, 300, 64)
+    x, weights, query, keys = randn(1, 768), randn(3072, 768), randn(96, 1, 64), randn(96, 2000, 64)
     calls = [lambda: torch.nn.functional.linear(x, weights, weights[:, 0]), lambda: query @ keys.mT, lambda: x.T @ x]
     expected = [call() for call in calls]
     with gemm.torch.enabled():
@@ -173,6 +173,8 @@ def test_a_freed_storage_is_an_error_and_the_next_call_works(side):
             a @ freed
         with pytest.raises(ValueError, match="storage of 0"):
             a[:, 1:] @ lower
+        with pytest.raises(ValueError, match="storage of 0"):
+            torch.mm(a, a, out=freed)
         assert (a @ a == side).all()
 
 

@@ -78,3 +78,9 @@ def test_an_entry_that_another_is_compiling_is_awaited_but_not_for_ever(compiled
         monkeypatch.setattr(cache, "PATIENCE", 0.05)
         assert cache.cubin("y", "sm_80") == b"y"
     assert compiled == ["y"]
+
+
+def test_no_process_waits_for_another_that_cannot_save_the_entry(compiled, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    with claimed(cache._path("x", "sm_80")):
+        assert cache.try_cubin("x", "sm_80") == b"x"

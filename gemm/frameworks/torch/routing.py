@@ -11,7 +11,7 @@ from gemm.base.untraced import untraced
 from gemm.calls.call import Call
 from gemm.calls.execution import run_at
 from gemm.calls.site import Site, borrowed
-from gemm.dispatch.worth import gains, is_short
+from gemm.dispatch.worth import cannot_gain, gains
 from gemm.frameworks.torch.arrays import BELOW_AUTOGRAD, check_storage
 from gemm.frameworks.torch.private import float32_precision
 from gemm.runtime.binding import Allocating, bind
@@ -36,8 +36,8 @@ def kernel(overload: str, original: Callable[..., Tensor], keys: object) -> Call
         key = left, right = a.shape, b.shape
         if not (reasons and a.dtype is float32 and len(left) == rank == len(right)):
             return original(keys, *tensors, **options)
-        if is_short(left[0] if rank == 3 else 1, left[-2], right[-1], left[-1]):
-            for x in tensors:
+        if cannot_gain(left[0] if rank == 3 else 1, left[-2], right[-1], left[-1]):
+            for x in (*tensors, options["out"]) if "out" in options else tensors:
                 if x.data_ptr() < _LEAST_ADDRESS:  # then its storage may be freed, and PyTorch would lose the context
                     check_storage(x, "an operand")
             return original(keys, *tensors, **options)

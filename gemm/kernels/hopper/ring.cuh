@@ -11,14 +11,17 @@ class Barrier {
  public:
   unsigned address() const { return shared_address(&state_); }
 
-  void init(int arrivals) { asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals)); }
-  void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address())); }
+  void init(int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
+  }
+  void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }
 
   void await(int phase) const {
     asm volatile(
         "{ .reg .pred done; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1, 10000000;"
         " @done bra OVER; bra AGAIN; OVER: }" ::"r"(address()),
-        "r"(phase));
+        "r"(phase)
+        : "memory");
   }
 };
 
@@ -28,7 +31,7 @@ struct RingBarriers {
 
   void init(int producers, int consumers) {
     for (int i = 0; i < kStages; ++i) full[i].init(producers), empty[i].init(consumers);
-    asm volatile("fence.mbarrier_init.release.cluster;");
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
 };
 
@@ -46,12 +49,13 @@ struct Ring {
 
   // One arrival a thread.
   void filled_when_copies_land() const {
-    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barriers.full[stage].address()));
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barriers.full[stage].address())
+                 : "memory");
   }
 
   // One arrival a warp, after plain stores that the tensor cores will read.
   void filled_by_warp() const {
-    asm volatile("fence.proxy.async.shared::cta;");
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     __syncwarp();
     if (threadIdx.x % 32 == 0) barriers.full[stage].arrive();
   }
@@ -59,7 +63,7 @@ struct Ring {
   // One arrival, and the bytes when they land.
   void fill(void* to, const char* from, int bytes) const {
     unsigned full = barriers.full[stage].address();
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(full), "r"(bytes));
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(full), "r"(bytes) : "memory");
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
                      shared_address(to)),
                  "l"(from), "r"(bytes), "r"(full)
