@@ -20,7 +20,7 @@ from gemm.tuning import workloads
 
 ARCHS = {"sm_90": "sm_90", catalogue.OTHER: "sm_80"}  # each part of the table, and the GPU that it is made for
 PROBLEMS, LEAST_PROBLEMS = 12_000, 1000
-SECONDS = 95  # that a part's kernels may take to compile on one core, helpers aside
+SECONDS = 100  # that a part's kernels may take to compile on one core, helpers aside
 LEAST_WINS = 3  # of a tile that is considered at all
 LEAST_SHARE = 0.1  # of the problems that its family wins, since loading a family costs every program
 WORST = 3.0  # a kernel that takes this many times the best one's time counts as none

@@ -19,6 +19,7 @@ from gemm.problem.dtypes import FLOAT_BYTES
 from gemm.problem.problem import Operand, Problem, ceil_div, power_of_two_from
 
 STAGES = 3
+SLIGHT = 16  # a side this many times shorter than the other costs little, even if it is copied value by value
 SMALL_PRODUCT = 2**27  # flops up to which the family is considered for any shape
 
 
@@ -77,8 +78,10 @@ def _cost(schedule: Schedule, tile: SmallTile, gpu: Gpu) -> Cost:
     copies = {False: 0.0, True: 0.0}  # floats a step, by whether they come one by one
     scattered = {False: 0.0, True: 0.0}  # bytes that are read in short runs, by whether those are whole cache lines
     short_lines = 0  # a step: each is a request of its own, though a warp could ask for 32 floats at once
-    for x, size, whole, stored in zip((p.a, p.b), (tile.m, tile.n), (p.m, p.n), counts.operand_bytes(p), strict=True):
-        along_k = _along_k(x, size)
+    orders, operand_bytes = _orders(p, tile), counts.operand_bytes(p)
+    for x, size, whole, stored, along_k in zip(
+        (p.a, p.b), (tile.m, tile.n), (p.m, p.n), operand_bytes, orders, strict=True
+    ):
         copies[x.is_ragged(whole, p.k) or along_k != x.along_rows] += tile.group * size * tile.k
         run, line = (tile.k, p.k) if x.along_rows else (size, whole)
         short_lines += tile.group * size * tile.k // run if run < min(32, line) else 0
@@ -94,11 +97,11 @@ def _cost(schedule: Schedule, tile: SmallTile, gpu: Gpu) -> Cost:
         "lane sums": rows * cols * 4 * (tile.lanes > 1),
         "stores": tile.sums / THREADS * 4,
         "ragged stores": tile.sums / THREADS * 6 * counts.scalar_stores(schedule),
-        "scattered sums": tile.sums / THREADS * 2 * _along_k(p.b, tile.n),
+        "scattered sums": tile.sums / THREADS * 2 * orders[1],
         "block": 200,
         "short lines": steps * short_lines,
     }
-    reads, scalar_share = transfer(sum(counts.operand_bytes(p)), gpu), copies[True] / sum(copies.values())
+    reads, scalar_share = transfer(sum(operand_bytes), gpu), copies[True] / sum(copies.values())
     result = transfer(p.outputs * p.out.itemsize, gpu)
     first_round = min(together * gpu.sms / max(schedule.units, 1), 1) / steps  # its phases have nothing to hide behind
     return {
@@ -143,12 +146,13 @@ def _schedule(problem: Problem, tile: SmallTile, split_k: int) -> Schedule:
     return Schedule(row_major(problem)[0], tile.m, tile.n, slice_length(problem.k, split_k, tile.k), tile.group)
 
 
-def _along_k(operand: Operand, rows: int) -> bool:
-    return operand.along_rows or rows < 4
-
-
 def _orders(problem: Problem, tile: SmallTile) -> tuple[bool, bool]:
-    return _along_k(problem.a, tile.m), _along_k(problem.b, tile.n)
+    """Whether each operand lies along k in shared memory.
+
+    A side that is a small part of the tile always does, so that one kernel serves both of its orders in memory.
+    """
+    least = max(tile.m // SLIGHT, tile.n // SLIGHT, 3)
+    return problem.a.along_rows or tile.m <= least, problem.b.along_rows or tile.n <= least
 
 
 @cache
