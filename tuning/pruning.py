@@ -12,6 +12,7 @@ from gemm.dispatch.candidates import Offer
 from gemm.dispatch.catalogue import Part
 from gemm.dispatch.gpus import typical_gpu
 from gemm.dispatch.request import DEFAULT
+from gemm.dispatch.shape import Shape
 from gemm.kernels.common.schedule import row_major
 from gemm.kernels.families import family_of
 from gemm.kernels.gpu import Gpu
@@ -33,7 +34,10 @@ def problems(count: int, seed: int) -> list[Problem]:
     cases = workloads.drawn(count // 2, seed)
     for most, share in ((2**16, 16), (2**22, 8), (2**26, 4), (2**32, 16)):
         cases += workloads.assorted(count // share, seed, most)
-    return [row_major(bucket.of(case.shape.storage.problem).problem())[0] for case in cases]
+    shapes = [case.shape for case in cases]
+    for shape in (case.shape for case in cases if case.group == "skinny"):  # programs have far more vectors than chance
+        shapes.append(Shape(1, max(shape.m, shape.n), shape.k, transposes=shape.transposes))
+    return [row_major(bucket.of(shape.storage.problem).problem())[0] for shape in shapes]
 
 
 def parts(sample: Sequence[Problem]) -> dict[str, Part]:
@@ -76,8 +80,9 @@ def _part(sample: Sequence[Problem], pool: list[Offer], times: np.ndarray, gpu: 
     _, first, kernels = np.unique(names, return_index=True, return_inverse=True)
     by_layout = [losses[layouts == layout] for layout in range(len(TRANSPOSES))]
     chosen = _select(by_layout, kernels.reshape(len(TRANSPOSES), -1), prices[first % len(pool)])
-    wins = Counter(np.where(chosen[layouts], times, inf).argmin(1).tolist())
-    return {pool[number]: list(compress(TRANSPOSES, chosen[:, number])) for number, _ in wins.most_common()}
+    need = np.bincount(np.where(chosen[layouts], times, inf).argmin(1), best[:, 0] ** LENGTH)
+    order = np.argsort(-need, kind="stable")
+    return {pool[number]: list(compress(TRANSPOSES, chosen[:, number])) for number in order if need[number]}
 
 
 def _select(losses: list[np.ndarray], kernels: np.ndarray, prices: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from gemm.kernels.program import PRODUCT, Program
 from gemm.kernels.small.shortlist import likeliest
 from gemm.kernels.small.tile import LONG, SHORT, THREADS, SmallTile, suited_to
 from gemm.problem.dtypes import FLOAT_BYTES
-from gemm.problem.problem import Operand, Problem, ceil_div, power_of_two_from
+from gemm.problem.problem import Problem, ceil_div, power_of_two_from
 
 STAGES = 3
 SLIGHT = 16  # a side this many times shorter than the other costs little, even if it is copied value by value
