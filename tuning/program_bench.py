@@ -64,7 +64,7 @@ def _run(name: str, routed: bool, cache: str | None) -> Run:
     for number in range(1 if cache else 1 + LATER_RUNS):
         start = time.perf_counter()
         if routed and not number:
-            from gemm.torch import enable
+            from gemm.frameworks.torch.switch import enable
 
             enable()
         results.append(work(number).cpu().numpy())
