@@ -3,15 +3,11 @@
 // Shared memory is CUTLASS's: | stages of a: k x (m + padding) | stages of b: k x (n + padding) |. A thread holds a
 // thirty-second of its warp's sums, and two steps of its operands. Up to 64 sums fit 128 registers; 128 sums need 255.
 #pragma once
-#include "cute/config.hpp"
-
-// Under NVRTC, CUTLASS 4.2 declares its own std::tuple_size, which clashes with the one in newer CCCL headers. It
-// serves only structured bindings of CuTe's tuples, which no kernel here uses.
-#undef CUTE_STL_NAMESPACE_IS_CUDA_STD
-
+#include "common/cute.cuh"
 #include "cutlass/gemm/kernel/default_gemm_universal.h"
 #include "common/epilogue.cuh"
 #include "common/stash.cuh"
+#include "simt/vectors.cuh"
 
 namespace gemm {
 
@@ -23,6 +19,16 @@ class Simt {
   using Lanes = typename Warp::Policy;
   using Accumulators = typename Warp::IteratorC;
   static_assert(sizeof(typename Mma::SharedStorage) <= kSharedBytes, "the launch gives too little shared memory");
+
+  // The same main loop, for operands that can move in vectors.
+  static constexpr int kThreads = 32 * Mma::WarpCount::kCount;
+  static constexpr bool kAlongKA = cute::is_same_v<typename Mma::IteratorA::Layout, cutlass::layout::RowMajor>,
+                        kAlongKB = cute::is_same_v<typename Mma::IteratorB::Layout, cutlass::layout::ColumnMajor>;
+  using A = Vectors<Shape::kM, Shape::kK, kAlongKA, kThreads>;
+  using B = Vectors<Shape::kN, Shape::kK, kAlongKB, kThreads>;
+  using VectorMma =
+      cutlass::gemm::threadblock::MmaPipelined<Shape, typename A::Reader, typename A::Writer, typename B::Reader,
+                                               typename B::Writer, float, typename Mma::LayoutC, typename Mma::Policy>;
 
  public:
   static void multiply(const Arguments& args) {
@@ -53,22 +59,26 @@ class Simt {
     int thread = threadIdx.x + (opaque(first) >> 31);
     Work work = work_of(args);
     work.k_begin += first, work.k_count = min(work.k_count - first, kChain);
-    auto a = iterator<typename Mma::IteratorA, cutlass::layout::RowMajor>(args.a, args.a_strides, work, work.row,
-                                                                          {args.m - work.row, work.k_count}, thread);
-    auto b = iterator<typename Mma::IteratorB, cutlass::layout::ColumnMajor>(args.b, args.b_strides, work, work.col,
-                                                                             {work.k_count, args.n - work.col}, thread);
-    Mma mma(shared, thread, cutlass::canonical_warp_idx_sync(), thread % 32);
-    mma(ceil_div(work.k_count, Shape::kK), sums, a, b, sums);
+    const Strides &sa = args.a_strides, &sb = args.b_strides;
+    // From the tile's corner on, so that CUTLASS's 32-bit coordinates never span a whole operand.
+    const float *a = args.a + work.batch.offset(sa.batch) + work.row * sa.row + work.k_begin * sa.col,
+                *b = args.b + work.batch.offset(sb.batch) + work.col * sb.row + work.k_begin * sb.col;
+    i64 lda = kAlongKA ? sa.row : sa.col, ldb = kAlongKB ? sb.row : sb.col;
+    int rows = args.m - work.row, cols = args.n - work.col, depth = work.k_count;
+    int steps = ceil_div(depth, Shape::kK), warp = cutlass::canonical_warp_idx_sync();
+    if constexpr (Mma::kStages == 2)
+      if (A::fit(a, lda, rows, depth) && B::fit(b, ldb, cols, depth))
+        return VectorMma(shared, thread, warp, thread % 32)(steps, sums, {a, lda, rows, depth, thread},
+                                                            {b, ldb, cols, depth, thread}, sums);
+    Mma(shared, thread, warp, thread % 32)(steps, sums,
+                                           iterator<typename Mma::IteratorA>(a, lda, {rows, depth}, thread),
+                                           iterator<typename Mma::IteratorB>(b, ldb, {depth, cols}, thread), sums);
   }
 
-  // Starts at the tile's corner, so that CUTLASS's 32-bit coordinates never span a whole operand.
-  template <class Iterator, class AlongK>
-  static Iterator iterator(const float* data, const Strides& strides, const Work& work, int row,
-                           cutlass::MatrixCoord extent, int thread) {
-    using Layout = typename Iterator::Layout;
-    Layout layout(cutlass::platform::is_same<Layout, AlongK>::value ? strides.row : strides.col);
-    data += work.batch.offset(strides.batch) + row * strides.row + work.k_begin * strides.col;
-    return Iterator(typename Iterator::Params(layout), const_cast<float*>(data), extent, thread, {0, 0});
+  template <class Iterator>
+  static Iterator iterator(const float* corner, i64 pitch, cutlass::MatrixCoord extent, int thread) {
+    typename Iterator::Params layout{typename Iterator::Layout(pitch)};
+    return Iterator(layout, const_cast<float*>(corner), extent, thread, {0, 0});
   }
 
   // The accumulators lie as cutlass::gemm::warp::MmaSimtTileIterator lays them out.
