@@ -1,16 +1,23 @@
-"""CUDA C++ to cubin with NVRTC. Needs no GPU, no nvcc and no host compiler."""
+"""CUDA C++ to cubin with NVRTC. Needs no GPU, no nvcc and no host compiler.
 
+It is called through ctypes, because cuda-bindings would take whichever NVRTC the process has loaded.
+"""
+
+import ctypes
 import hashlib
+import os
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gemm.errors import CompileError
+from gemm.runtime import toolkit
 
 KERNELS = Path(__file__).parent.parent / "kernels"
-# NVRTC's own cache would keep a second copy of each kernel, and start the driver to do so.
-OPTIONS = ("-std=c++17", "-default-device", "-DNDEBUG", "--no-cache", "--ptxas-options=-v")
+OPTIONS = ("-std=c++17", "-default-device", "-DNDEBUG", "--ptxas-options=-v")
+LEFT_OUT = "cutlass/arch/wmma.h"  # no kernel uses it, and it needs headers that CUDA 12 ships only with nvcc
+OWN_CACHE = 12, 9  # from this release on, NVRTC would keep a second copy of each kernel, and start the driver to do so
 
 
 class Compiled(NamedTuple):
@@ -20,29 +27,40 @@ class Compiled(NamedTuple):
 
 
 def compile_source(source: str, target: str) -> Compiled:
-    from cuda.bindings import nvrtc
-
-    options = [*OPTIONS, f"-arch={target}", *(f"-I{folder}" for folder in _include_folders())]
-    program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"gemm.cu", 0, [], []))
+    """The target sm_80_on_sm_90 has the first's instructions, assembled for the second."""
+    arch, _, real = target.partition("_on_")
+    words = [*OPTIONS, f"-arch={arch}", *(f"-I{folder}" for folder in _include_folders())]
+    words += [f"--ptxas-options=--gpu-name={real}"] if real else []
+    words += ["--no-cache"] if toolkit.chosen().release >= OWN_CACHE else []
+    program = ctypes.c_void_p()
+    _call("CreateProgram", ctypes.byref(program), source.encode(), b"gemm.cu", 1, _texts(""), _texts(LEFT_OUT))
     try:
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+        status = _library().nvrtcCompileProgram(program, len(words), _texts(*words))
         log = _output(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
         if status:
-            raise CompileError(f"NVRTC could not compile a kernel for {target} ({status.name}):\n{log}")
+            raise CompileError(f"NVRTC could not compile a kernel for {target} ({_name_of(status)}):\n{log}")
         return Compiled(_output(program, "CUBIN"), _output(program, "PTX").decode(), log)
     finally:
-        nvrtc.nvrtcDestroyProgram(program)
+        _call("DestroyProgram", ctypes.byref(program))
 
 
 @cache
 def fingerprint() -> bytes:
     """A digest of everything beside source and target that shapes a cubin."""
-    from cuda.bindings import nvrtc
-
-    digest = hashlib.sha256(repr((nvrtc.nvrtcVersion()[1:], OPTIONS)).encode())
+    digest = hashlib.sha256(repr((toolkit.chosen().versions, OPTIONS)).encode())
     for path in [_cutlass_headers() / "cutlass" / "version.h", *sorted(KERNELS.rglob("*.cuh"))]:
         digest.update(path.read_bytes())
     return digest.digest()
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    path = toolkit.chosen().library
+    for builtins in path.parent.glob("libnvrtc-builtins.so.*"):  # which NVRTC opens by name alone
+        ctypes.CDLL(str(builtins))
+    library = ctypes.CDLL(str(path))
+    library.nvrtcGetErrorString.restype = ctypes.c_char_p
+    return library
 
 
 def _cutlass_headers() -> Path:
@@ -54,23 +72,24 @@ def _cutlass_headers() -> Path:
 
 @cache
 def _include_folders() -> list[Path]:
-    from cuda.pathfinder import find_nvidia_header_directory
-
-    cudart, cccl = find_nvidia_header_directory("cudart"), find_nvidia_header_directory("cccl")
-    if cudart is None or cccl is None:
-        raise CompileError("CUDA's headers are missing: pip install 'cuda-toolkit[nvrtc,cudart,cccl,crt]==13.*'")
-    return [KERNELS, _cutlass_headers(), Path(cudart), Path(cccl), Path(cccl).parent]  # CUTLASS includes <cccl/...>
+    runtime, cccl = toolkit.chosen().headers
+    return [KERNELS, _cutlass_headers(), runtime, cccl, cccl.parent]  # under CUDA 13, CUTLASS includes <cccl/...>
 
 
-def _output(program: Any, what: str) -> bytes:
-    from cuda.bindings import nvrtc
-
-    buffer = bytearray(_checked(getattr(nvrtc, f"nvrtcGet{what}Size")(program)))
-    _checked(getattr(nvrtc, f"nvrtcGet{what}")(program, buffer))
-    return bytes(buffer)
+def _texts(*texts: str) -> "ctypes.Array[ctypes.c_char_p]":
+    return (ctypes.c_char_p * len(texts))(*map(os.fsencode, texts))
 
 
-def _checked(result: tuple[Any, ...]) -> Any:
-    if result[0]:
-        raise CompileError(f"NVRTC failed: {result[0].name}")
-    return result[-1]
+def _output(program: ctypes.c_void_p, what: str) -> bytes:
+    _call(f"Get{what}Size", program, ctypes.byref(size := ctypes.c_size_t()))
+    _call(f"Get{what}", program, buffer := ctypes.create_string_buffer(size.value))
+    return buffer.raw
+
+
+def _call(name: str, *arguments: object) -> None:
+    if status := getattr(_library(), f"nvrtc{name}")(*arguments):
+        raise CompileError(f"NVRTC failed: {_name_of(status)}")
+
+
+def _name_of(status: int) -> str:
+    return str(_library().nvrtcGetErrorString(status).decode())

@@ -54,7 +54,7 @@ def test_headers_options_and_compiler_are_in_the_key(tmp_path, monkeypatch):
     seen.add(fingerprint())
     monkeypatch.setattr(nvrtc, "OPTIONS", ())
     seen.add(fingerprint())
-    monkeypatch.setattr("cuda.bindings.nvrtc.nvrtcVersion", lambda: (0, 99, 0))
+    monkeypatch.setattr(nvrtc.toolkit, "chosen", lambda now=nvrtc.toolkit.chosen: now()._replace(versions=("99",)))
     assert len(seen | {fingerprint()}) == 4
 
 
