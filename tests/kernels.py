@@ -1,9 +1,16 @@
 """The kernels that every shared GPU test runs through, and ways to reach them from NumPy arrays."""
 
 import pytest
-from support import on_hopper
+from support import CAPABILITY, on_tensor_cores
 
 import gemm
+from gemm.kernels.ampere import mma
+from gemm.kernels.hopper import tensor
+
+HOPPER = CAPABILITY == 90
+OWN = "tensor" if HOPPER else "mma"  # the GPU's own tensor-core family
+WIDEST = "tensor_128x256_packed" if HOPPER else "mma_128x128_packed"
+TILES = tensor.TILES if HOPPER else mma.TILES
 
 CUDA_CORES = {
     "default": {},
@@ -15,21 +22,23 @@ CUDA_CORES = {
 }
 TENSOR_CORES = {
     "bf16x6": {"precision": "bf16x6"},
-    "tensor": {"tile": "tensor_128x128"},
-    "tensor swapped split": {"tile": "tensor_128x16_swapped", "split_k": 3},
-    "tensor short": {"tile": "tensor_64x64"},
-    "tensor packed": {"tile": "tensor_128x192_packed_swapped", "precision": "bf16x6"},
-    "guarded": {"tile": "tensor_128x256_packed"},
+    "tensor": {"tile": f"{OWN}_128x128"},
+    "tensor swapped split": {"tile": f"{OWN}_128x16_swapped", "split_k": 3},
+    "tensor short": {"tile": f"{OWN}_64x64"},
+    "tensor packed": {"tile": f"{OWN}_128x{192 if HOPPER else 64}_packed_swapped", "precision": "bf16x6"},
+    "guarded": {"tile": WIDEST},
 }
+if HOPPER:  # as on Blackwell, where these kernels start early
+    TENSOR_CORES["mma"] = {"tile": "mma_128x64", "split_k": 2}
 every_kernel = pytest.mark.parametrize(
-    "kernel", [*CUDA_CORES, *(pytest.param(name, marks=on_hopper) for name in TENSOR_CORES)]
+    "kernel", [*CUDA_CORES, *(pytest.param(name, marks=on_tensor_cores) for name in TENSOR_CORES)]
 )
 
 
 def options(kernel, k):
     """For a product of that depth. The guard needs 256, and sums at most 4,096 at one level."""
     if kernel == "guarded" and k >= 256:
-        return {"tile": "tensor_128x256_packed (guarded)", "split_k": -(-k // 4096)}
+        return {"tile": f"{WIDEST} (guarded)", "split_k": -(-k // 4096)}
     return (CUDA_CORES | TENSOR_CORES)[kernel]
 
 

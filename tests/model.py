@@ -1,11 +1,12 @@
-"""The tensor-core arithmetic and the guard of gemm/kernels/split, in NumPy, and operands that try to break them.
+"""The tensor-core arithmetic and the guard of gemm/kernels/split, in NumPy, and operands that try to break them."""
 
-The tensor core is modelled pessimistically: it aligns 16 products and the accumulator to the largest nominal exponent,
-cuts each to 25 bits after the point, adds them, and cuts the sum to 24 bits.
-"""
+from functools import partial
+from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
+
+from gemm.kernels.split.adder import ADDERS, Adder
+from gemm.problem.dtypes import numpy_dtype
 
 SHORT = 128
 SAMPLE, BLOCK, BINADES = 256, 32, (5, 8, 11, 14)
@@ -40,50 +41,70 @@ def _evidence(rows):
     return misses, wide, max(256 * abs(x.sum(1)).sum() // max(abs(x).sum(), 1) for x in blocks)
 
 
-def f16x3(a, b):
-    exponents = [np.maximum(np.frexp(abs(x).max(1))[1] - 1, -112) for x in (a, b.T)]
-    return _multiply(
-        a, b.T, *(2.0 ** (14 - e) for e in exponents), np.float16, planes=2, depth=64, least=-14, units=3.3
-    )
+class Kernel(NamedTuple):
+    """A family's order of summation, on an adder."""
+
+    family: str
+    adder: Adder
+
+    def f16x3(self, a, b):
+        exponents = [np.maximum(np.frexp(abs(x).max(1))[1] - 1, -112) for x in (a, b.T)]
+        depth, units = (64, 3.3) if self.family == "tensor" else (32, 2.3)
+        return _multiply(a, b.T, *(2.0 ** (14 - e) for e in exponents), "float16", depth, units, self._chained)
+
+    def bf16x6(self, a, b):
+        lifts = np.full(len(a), 2.0**23), np.full(b.shape[1], 2.0**23)
+        if self.family == "tensor":
+            return _multiply(a, b.T, *lifts, "bfloat16", 32, 1.8 * (a.shape[1] > SHORT), self._chained)
+        both_signs = np.signbit(a).any() and not np.signbit(a).all()  # the kernel asks this of each warp's step
+        is_square = len(a) == b.shape[1] and self.family == "mma"
+        run = 8 if a.shape[1] < SAMPLE and (is_square or not both_signs) else 16
+        return _multiply(a, b.T, *lifts, "bfloat16", 32, 0, partial(self._apart, run))
+
+    def _chained(self, x, y, dtype):
+        total = np.zeros(())
+        for order in reversed(range(len(x))):
+            for plane in range(order + 1):
+                total = self.adder.add(total, x[plane], y[order - plane], dtype)
+        return total.astype(np.float32)
+
+    def _apart(self, run, x, y, dtype):
+        """ampere/step.cuh's bf16x6. Only its presplit form has all the lesser products in one chain."""
+
+        def chain(pairs, total=0.0, part=slice(None)):
+            for p, q in pairs:
+                total = self.adder.add(np.asarray(total, float), x[p][..., part], y[q][..., part], dtype)
+            return total.astype(np.float32)
+
+        if self.family == "mma presplit":
+            low = chain([(0, 2), (2, 0), (0, 1), (1, 0), (1, 1)])
+        else:
+            low = chain([(1, 1)], chain([(0, 2), (0, 1)]) + chain([(2, 0), (1, 0)]))
+        return sum((chain([(0, 0)], part=slice(k, k + run)) for k in range(0, 32, run)), low)
 
 
-def bf16x6(a, b, depth=32):
-    """With a depth of 16, as a short sum of one sign is added."""
-    units = 1.8 * (a.shape[1] > SHORT)
-    lifts = np.full(len(a), 2.0**23), np.full(b.shape[1], 2.0**23)
-    return _multiply(a, b.T, *lifts, ml_dtypes.bfloat16, planes=3, depth=depth, least=-126, units=units)
+KERNELS = {"tensor on Hopper": Kernel("tensor", ADDERS["Hopper"])} | {
+    f"{family} on {name}": Kernel(family, adder) for family in ("mma", "mma presplit") for name, adder in ADDERS.items()
+}
 
 
-def _multiply(a, b, scale_a, scale_b, dtype, planes, depth, least, units):
+def _multiply(a, b, scale_a, scale_b, dtype, depth, units, step_sum):
+    planes = 2 if dtype == "float16" else 3
+
     def pieces(x, scale):
+        """As [plane][step][row][k]."""
         rest = np.pad((x * scale[:, None]).astype(np.float32), ((0, 0), (0, -x.shape[1] % depth)))
         for _ in range(planes):
-            piece = rest.astype(dtype).astype(np.float32)
+            piece = rest.astype(numpy_dtype(dtype)).astype(np.float32)
             rest = rest - piece
-            yield piece.astype(np.float64)
+            yield piece.astype(np.float64).reshape(len(x), -1, depth).swapaxes(0, 1)
 
-    def exponent(x, floor):
-        return np.where(x == 0, -2000, np.maximum(np.frexp(x)[1] - 1, floor))
-
-    def cut(x, unit_exponent):
-        unit = 2.0 ** np.maximum(unit_exponent, -1000)
-        return np.trunc(x / unit) * unit
-
-    xs, ys = list(pieces(a, scale_a)), list(pieces(b, scale_b))
-    total = np.zeros((len(a), len(b)), np.float32)
-    steps, two_terms = xs[0].shape[1] // depth, planes == 2
-    for step, start in enumerate(range(0, xs[0].shape[1], depth)):
-        partial = np.zeros(total.shape)
-        for order in reversed(range(planes)):
-            for plane in range(order + 1):
-                for k in range(start, start + depth, 16):
-                    x, y = xs[plane][:, None, k : k + 16], ys[order - plane][None, :, k : k + 16]
-                    top = np.maximum((exponent(x, least) + exponent(y, least)).max(2), exponent(partial, -126))
-                    partial = cut(x * y, top[..., None] - 25).sum(2) + cut(partial, top - 25)
-                    partial = cut(partial, exponent(partial, -126) - 23)
+    sums = step_sum([x[:, :, None] for x in pieces(a, scale_a)], [y[:, None] for y in pieces(b, scale_b)], dtype)
+    total, steps, two_terms = np.zeros((len(a), len(b)), np.float32), len(sums), planes == 2
+    for step, term in enumerate(sums):
         if step in (1, steps - 1):
-            two_terms = two_terms | (total != 0) & (partial != 0)
-        total += partial.astype(np.float32)
+            two_terms = two_terms | (total != 0) & (term != 0)
+        total += term
     share = units * 2.0**-24 * (1 + 0.5 / steps * (steps > 1))
     total = np.where(two_terms & (total.view(np.int32) & 1 == 1), np.float32(total * np.float64(1 + share)), total)
     return (total / scale_b / scale_a[:, None]).astype(np.float32)

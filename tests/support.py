@@ -17,7 +17,7 @@ from gemm.runtime.device import get_device
 
 ROOT = Path(__file__).parent.parent
 H100 = typical_gpu("sm_90")
-ULP = 2.0**-24
+ULP, error_over_bound = reference.UNIT, reference.error_over_bound
 REAL_GPU = not os.environ.get("GEMM_TEST_SIMULATED") and simulator.has_real_gpu()
 THOROUGH = bool(os.environ.get("GEMM_TEST_THOROUGH"))
 # Of a, b and c: matrices, vectors on either side, and batches that broadcast.
@@ -30,8 +30,8 @@ SHAPES = [
     ((2, 5, 7), (7, 3), (3,)),
 ]
 
-HOPPER = not REAL_GPU or get_device().gpu.arch == "sm_90"
-on_hopper = pytest.mark.skipif(not HOPPER, reason="needs a Hopper GPU")
+CAPABILITY = get_device().gpu.capability if REAL_GPU else int(os.environ.get("GEMM_ARCH", "sm_90").removeprefix("sm_"))
+on_tensor_cores = pytest.mark.skipif(CAPABILITY < 80, reason="needs the tensor cores of sm_80 or newer")
 on_real_gpu = pytest.mark.skipif(not REAL_GPU, reason="needs an NVIDIA GPU")
 
 
@@ -50,17 +50,6 @@ def normal(*shape, seed=0):
 
 def integers(*shape, seed=0, top=8):
     return np.random.default_rng([seed, *shape]).integers(-top, top + 1, shape).astype(np.float32)
-
-
-def error_over_bound(result, a, b, c=None, alpha=1.0, beta=0.0):
-    """The worst element's error as a share of the contract's first point."""
-    bound = (
-        (a.shape[-1] + 4)
-        * ULP
-        * reference.product(abs(a), abs(b), None if c is None else abs(c), abs(alpha), abs(beta))
-    )
-    error = abs(result - reference.product(a, b, c, alpha, beta))
-    return np.max(error / (bound + 2.0**-149), initial=0.0)
 
 
 def python(code, *arguments, check=True, cwd=None, simulated=not REAL_GPU, **environment):

@@ -9,7 +9,8 @@ from simulator import DRIVER
 from support import REAL_GPU, optional
 
 from gemm.runtime import executable
-from gemm.runtime.device import checked, get_device
+from gemm.runtime.calling import checked
+from gemm.runtime.device import get_device
 
 torch = optional("torch")
 bench = optional("gemm.tuning.bench")

@@ -15,7 +15,9 @@ from gemm.api.matmul import matmul
 from gemm.api.pack import pack
 from gemm.frameworks.torch.arrays import TORCH
 from gemm.problem.layout import Layout
-from gemm.runtime.device import checked, get_device
+from gemm.problem.reference import drift
+from gemm.runtime.calling import checked
+from gemm.runtime.device import get_device
 from gemm.tuning.checking import is_right
 from gemm.tuning.data import DATA, Draw
 from gemm.tuning.rig import Rig
@@ -70,11 +72,6 @@ def error_of(result: torch.Tensor, exact: torch.Tensor) -> float:
         return math.inf
     finite &= ~(result.isinf() & (exact.abs() >= NEAR_OVERFLOW))
     return float((result - exact).where(finite, 0).norm() / exact.where(finite, 0).norm().clamp(min=1e-300))
-
-
-def drift_of(result: torch.Tensor, exact: torch.Tensor) -> float:
-    """The slope of the error on the exact result, in units of 2^-24."""
-    return float(((result - exact) * exact).sum() / exact.square().sum()) * 2**24
 
 
 def compare(
@@ -141,7 +138,7 @@ def accuracy(data: Sequence[str], precision: str) -> Iterator[Row]:
                 with tf32(allowed):
                     results[peer] = a @ b
             row: Row = {"data": name, "k": k} | {side: error_of(x, exact) for side, x in results.items()}
-            row |= {f"{side}_drift": drift_of(results[side], exact) for side in ("gemm", "cublas")}
+            row |= {f"{side}_drift": drift(results[side], exact) for side in ("gemm", "cublas")}
             yield row
 
 

@@ -25,14 +25,14 @@ FALLBACKS = 6  # of a family that seldom wins, but serves precision="ieee"
 LONGEST = 3000  # microseconds, of a config that is measured though it loses
 CONTENDER = 0.35  # in log time: configs this far behind a shape's best count 1/e as much
 LEVEL_WEIGHT = 0.3  # of a shape's overall level, beside the differences between its configs, which decide
-PRIOR_WEIGHT = 0.02  # of staying near the families' first guesses
+PRIOR_WEIGHT = 0.02  # of staying near the weights in use, or else the families' first guesses
 
 Sample = dict[str, Any]  # a shape, and [tile, split_k, arithmetic, microseconds] for each config
 
 
 def configs_to_measure(shape: Shape, gpu: Gpu) -> list[AnyConfig]:
     """Each family's likeliest configs, and a few even where they lose. Also each that has a term with no weight yet."""
-    problem, known = shape.storage.problem, cost.fitted_weights()
+    problem, known = shape.storage.problem, cost.weights_for(gpu)
     configs = dict.fromkeys([*candidates.candidates(problem, gpu, DEFAULT), *choice.field(problem, gpu, DEFAULT)])
     ranked = candidates.ranked(problem, gpu, configs, defaultdict(lambda: 1.0, known))
     counts: Counter[object] = Counter()
@@ -88,6 +88,9 @@ def fit(samples: Sequence[Sample], gpu: Gpu) -> dict[str, float]:
     say = np.exp((best[owner] - target) / CONTENDER) + 0.05
     say /= np.bincount(owner, say)[owner] ** 0.5
 
+    known = cost.weights_for(gpu)
+    start = np.log([known.get(name, 1.0) for name in names])
+
     def loss(logs: np.ndarray) -> tuple[float, np.ndarray]:
         weights = np.exp(logs)
         limits = [matrix @ weights for matrix in matrices.values()]
@@ -99,10 +102,10 @@ def fit(samples: Sequence[Sample], gpu: Gpu) -> dict[str, float]:
         gradient = serial.T @ slope
         for matrix, times in zip(matrices.values(), limits, strict=True):
             gradient += matrix.T @ (slope * (times / slowest) ** (cost.SHARPNESS - 1))
-        value = say @ (apart**2 + LEVEL_WEIGHT * miss**2) + PRIOR_WEIGHT * logs @ logs
-        return float(value), gradient * weights + 2 * PRIOR_WEIGHT * logs
+        value = say @ (apart**2 + LEVEL_WEIGHT * miss**2) + PRIOR_WEIGHT * (logs - start) @ (logs - start)
+        return float(value), gradient * weights + 2 * PRIOR_WEIGHT * (logs - start)
 
-    logs = minimize(loss, np.zeros(len(names)), jac=True, method="L-BFGS-B").x
+    logs = minimize(loss, start, jac=True, method="L-BFGS-B").x
     return {name: float(f"{np.exp(logs[index]):.3g}") for name, index in sorted(names.items())}
 
 
@@ -135,9 +138,9 @@ def verdict(judged: Sequence[Sample]) -> dict[str, float]:
     }
 
 
-def as_json(weights: dict[str, float]) -> str:
+def as_json(weights: dict[str, float], gpu: Gpu) -> str:
     """With the shipped weight of each term that the samples did not meet."""
-    return json.dumps(dict(sorted({**cost.fitted_weights(), **weights}.items())), indent=0) + "\n"
+    return json.dumps(dict(sorted({**cost.shipped_weights(gpu.generation), **weights}.items())), indent=0) + "\n"
 
 
 def _sample(shape: Shape, times: dict[AnyConfig, float]) -> Sample:

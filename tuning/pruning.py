@@ -19,7 +19,11 @@ from gemm.kernels.gpu import Gpu
 from gemm.problem.problem import TRANSPOSES, Problem
 from gemm.tuning import workloads
 
-ARCHS = {"sm_90": "sm_90", catalogue.OTHER: "sm_80"}  # each part of the table, and the GPU that it is made for
+ARCHS = {
+    "sm_90": "H100",
+    "sm_80": "A100",
+    catalogue.CUDA_CORES: "RTX 4090",
+}  # each part of the table, and the GPU that it is made for
 PROBLEMS, LEAST_PROBLEMS = 12_000, 1000
 SECONDS = 100  # that a part's kernels may take to compile on one core, helpers aside
 LEAST_WINS = 3  # of a tile that is considered at all
@@ -43,7 +47,7 @@ def problems(count: int, seed: int) -> list[Problem]:
 def parts(sample: Sequence[Problem]) -> dict[str, Part]:
     found = {}
     for name, arch in ARCHS.items():
-        gpu = typical_gpu(arch)
+        gpu = typical_gpu(arch)._replace(name="")  # which has no weights of the user's
         pool = _pool(sample, gpu)
         found[name] = _part(sample, pool, np.array([_times(problem, pool, gpu) for problem in sample]), gpu)
     return found

@@ -15,7 +15,8 @@ from gemm.problem.dtypes import ITEMSIZES
 from gemm.problem.layout import Layout
 from gemm.problem.problem import round_up
 from gemm.problem.storage import Storage
-from gemm.runtime.device import Device, checked
+from gemm.runtime.calling import checked
+from gemm.runtime.device import Device
 from gemm.runtime.executable import Executable
 from gemm.runtime.memory import Memory
 from gemm.runtime.view import View

@@ -8,7 +8,8 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from gemm.runtime.device import Device, checked
+from gemm.runtime.calling import checked
+from gemm.runtime.device import Device
 
 ROTATED_BYTES = 200 << 20  # several times any L2
 MAX_COPIES = 16

@@ -72,8 +72,8 @@ def export(folder: Path, name: str, program: Program, storage: Storage, gpu: Gpu
 
 
 def _launch(launch: Launch, sources: list[str]) -> str:
-    numbers = (sources.index(launch.source), launch.blocks, *launch.threads, launch.shared_bytes, int(launch.swapped))
-    sizes = ", ".join(map(str, numbers))
+    numbers = (sources.index(launch.source), launch.blocks, *launch.threads, launch.shared_bytes)
+    sizes = ", ".join(f"{number:d}" for number in (*numbers, launch.swapped, launch.may_start_early))
     return f'    {{"{launch.kernel}", {sizes}, {{\n{_numbers(launch.fixed, "        ")}}}}},\n'
 
 

@@ -18,7 +18,8 @@ from gemm.problem.layout import Layout
 from gemm.problem.problem import VECTOR_BYTES, Operand, ceil_div, round_up
 from gemm.problem.signature import Signature, problem_of
 from gemm.runtime.binding import copy
-from gemm.runtime.device import checked, device_count, get_device
+from gemm.runtime.calling import checked
+from gemm.runtime.device import device_count, get_device
 from gemm.runtime.executable import Executable, Values
 from gemm.runtime.framework import Array
 from gemm.runtime.view import View

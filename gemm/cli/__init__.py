@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import gemm
-from gemm.cli import bench, kernels, run, tune
+from gemm.cli import bench, check, kernels, run, tune
 
 BAD_INPUT, INTERRUPTED = 2, 130
 
@@ -21,7 +21,7 @@ def parser() -> argparse.ArgumentParser:
     top = _Parser(prog="gemm", description=gemm.__doc__)
     top.add_argument("--version", action="version", version=gemm.__version__)
     commands = top.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (run, kernels, bench, tune):
+    for module in (run, check, kernels, bench, tune):
         module.add_commands(commands)
     return top
 

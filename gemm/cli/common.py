@@ -4,6 +4,7 @@ import json
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ from gemm.kernels.gpu import DEFAULT_ARCH, Gpu
 from gemm.problem.problem import TRANSPOSES
 from gemm.runtime import compiling
 from gemm.runtime.device import device_count, get_device
+from gemm.tuning import sweep
 
 Item = TypeVar("Item")
 
@@ -52,7 +54,9 @@ def layouts_of(options: Namespace) -> tuple[str, ...]:
 
 def add_arch(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--arch", help=f"such as sm_80; by default this machine's GPU, or {DEFAULT_ARCH} if it has none"
+        "--arch",
+        "--gpu",
+        help=f"such as sm_80 or 'RTX 4090'; by default this machine's, or else {DEFAULT_ARCH}",
     )
 
 
@@ -106,6 +110,15 @@ def compile_all(sources: Iterable[str], gpu: Gpu) -> dict[str, int]:
     missing = compiling.missing(distinct, gpu.target)
     compiled = list(progress(compiling.compile_all(missing, gpu.target), len(missing), "compiling"))
     return {"kernels": len(distinct), "compiled": len(compiled)}
+
+
+def cublas() -> sweep.Peer | None:
+    """What times it, where PyTorch is installed."""
+    if not find_spec("torch"):
+        return None
+    from gemm.tuning import bench
+
+    return bench.cublas_on if bench.torch.cuda.is_available() else None
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -99,8 +99,8 @@ def explain(options: Namespace) -> None:
 def _explained(storage: Storage, request: Request, gpu: Gpu) -> tuple[dict[str, Any], str]:
     plan, problem = plan_for(storage, request, gpu, None), storage.problem
     ranked = candidates.ranked(problem, gpu, choice.field(problem, gpu, request))
-    others = [config for _, config in ranked if config != plan.config]
-    times = {config: candidates.predict(problem, config, gpu) for config in (plan.config, *others[:RUNNERS_UP])}
+    others = [(config, us) for us, config in ranked if config != plan.config]
+    times = {plan.config: candidates.predict(problem, plan.config, gpu)} | dict(others[:RUNNERS_UP])
     chosen, *runners_up = (
         {"kernel": str(c), "tile": str(c.tile), "split_k": c.split_k, "precision": c.precision}
         | {"predicted_microseconds": us}

@@ -6,7 +6,6 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import closing
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +17,14 @@ from gemm.cli.common import (
     add_precision,
     add_shapes,
     compile_all,
+    cublas,
     gpu_of,
     layouts_of,
     progress,
     show,
     table,
 )
-from gemm.dispatch import catalogue, tuned
+from gemm.dispatch import catalogue, measured, tuned
 from gemm.dispatch.shape import Shape
 from gemm.errors import integer
 from gemm.runtime import cache
@@ -57,9 +57,14 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--shapes", type=int, help="how many to draw; by default 800, or 12,000 for --catalogue")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--samples", type=Path, metavar="FILE", help="also save the timings")
-    task = parser.add_mutually_exclusive_group(required=True)
-    task.add_argument("--output", type=Path, metavar="FILE", help="fit the weights and write them here")
-    task.add_argument("--judge", action="store_true", help="hold the shipped weights against an exhaustive search")
+    task = parser.add_mutually_exclusive_group()
+    task.add_argument(
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="write the weights here, and do not keep them",
+    )
+    task.add_argument("--judge", action="store_true", help="hold the weights against an exhaustive search")
     task.add_argument(
         "--catalogue", type=Path, metavar="FILE", help="choose the default kernels by the shipped weights; needs no GPU"
     )
@@ -77,7 +82,7 @@ def tune(options: Namespace) -> None:
     device = get_device()
     path, entries = options.output or tuned.default_path(device.gpu.name), []
     try:
-        results = sweep.sweep(shapes, device, path, options.exhaustive, deadline, options.again, _cublas())
+        results = sweep.sweep(shapes, device, path, options.exhaustive, deadline, options.again, cublas())
         with closing(results):  # which saves what is waiting
             for entry in progress(results, len(shapes), "tuning"):
                 entries.append(entry)
@@ -95,7 +100,7 @@ def merge(options: Namespace) -> None:
 
 
 def calibrate(options: Namespace) -> None:
-    """Fit the cost model's weights to this GPU, judge the shipped ones, or make the catalogue from them."""
+    """Fit the cost model's weights to this GPU model and keep them, judge them, or make the catalogue."""
     usual, least = (pruning.PROBLEMS, pruning.LEAST_PROBLEMS) if options.catalogue else (calibration.SHAPES, 1)
     count = integer("--shapes", usual if options.shapes is None else options.shapes, least, 100_000)
     if options.catalogue:
@@ -118,8 +123,11 @@ def calibrate(options: Namespace) -> None:
             options, verdict, table(("figure", "value"), [(name, f"{value:.3f}") for name, value in verdict.items()])
         )
     weights = calibration.fit(samples, device.gpu)
-    write_atomically(options.output, calibration.as_json(weights).encode())
-    return show(options, weights, f"wrote {len(weights)} weights to {options.output}")
+    if path := options.output:
+        write_atomically(path, calibration.as_json(weights, device.gpu).encode())
+    else:
+        path = measured.write(device.gpu.name, "costs", weights)
+    return show(options, weights, f"wrote {len(weights)} weights to {path}")
 
 
 def _shard(shapes: list[Shape], text: str) -> list[Shape]:
@@ -127,14 +135,6 @@ def _shard(shapes: list[Shape], text: str) -> list[Shape]:
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise ValueError(f"--shard must be I/N with I from 1 to N, not {text!r}")
     return shapes[int(match[1]) - 1 :: int(match[2])]
-
-
-def _cublas() -> sweep.Peer | None:
-    if not find_spec("torch"):
-        return None
-    from gemm.tuning import bench
-
-    return bench.cublas_on if bench.torch.cuda.is_available() else None
 
 
 def _dry_run(options: Namespace, shapes: list[Shape]) -> None:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from gemm.problem.dtypes import ITEMSIZES
 from gemm.problem.problem import VECTOR_BYTES, Operand, Problem, power_of_two_from, round_up
 
 EXACT = 4  # sizes up to this are not rounded
@@ -70,7 +71,7 @@ def _order(x: Operand, rows: int, cols: int) -> Order:
 
 def _operand(order: Order, rows: int, cols: int) -> Operand:
     lines, width = (rows, cols) if order.along_rows else (cols, rows)
-    vector = VECTOR_BYTES // Operand(0, 0, dtype=order.dtype).itemsize
+    vector = VECTOR_BYTES // ITEMSIZES[order.dtype]
     pitch = max(width + (width % vector == 0), 2) if order.ragged else round_up(max(width, 1), vector)
     batch = tuple([lines * pitch * flag for flag in order.batched])
     return Operand(pitch, 1, batch, order.dtype) if order.along_rows else Operand(1, pitch, batch, order.dtype)

@@ -25,7 +25,8 @@ def candidates(problem: Problem, gpu: Gpu, request: Request) -> list[AnyConfig]:
     able = [family_of(tile) for tile in tiles if set(request.arithmetics) & set(family_of(tile).arithmetics(tile))]
     if able:
         needs = " or ".join(dict.fromkeys(family.hardware for family in able))
-        raise ValueError(f"{asked} needs {needs}, and {gpu.name} is {gpu.arch}")
+        fails = " with tensor cores that failed their probe" * (gpu.capability >= 80 and not gpu.tensor_rate)
+        raise ValueError(f"{asked} needs {needs}, and {gpu.name} is {gpu.arch}{fails}")
     wanted = f"the arithmetic {request.arithmetic}" if request.arithmetic else f"precision {request.precision!r}"
     offered = " and ".join(family_of(request.tile).arithmetics(request.tile))
     raise ValueError(f"{asked} conflicts with {wanted}: it offers {offered}")
@@ -79,7 +80,7 @@ def fault(problem: Problem, config: AnyConfig, gpu: Gpu) -> str | None:
 
 def predict(problem: Problem, config: AnyConfig, gpu: Gpu, weights: cost.Weights | None = None) -> float:
     terms = family_of(config.tile).cost(problem, config, gpu)
-    return cost.microseconds(terms, cost.fitted_weights() if weights is None else weights)
+    return cost.microseconds(terms, cost.weights_for(gpu) if weights is None else weights)
 
 
 def program(problem: Problem, config: AnyConfig, gpu: Gpu) -> Program:

@@ -7,6 +7,7 @@ from typing import Any
 from gemm import configs
 from gemm.dispatch.candidates import Offer, program
 from gemm.dispatch.shape import Shape
+from gemm.kernels.ampere import probe
 from gemm.kernels.common import map as elementwise
 from gemm.kernels.common.schedule import row_major
 from gemm.kernels.families import FAMILIES, family_of, find_tile
@@ -16,7 +17,8 @@ from gemm.kernels.program import Program
 from gemm.problem.function import copier
 from gemm.problem.problem import Problem
 
-OTHER = "other"  # the part of the table for every architecture that has none of its own
+CUDA_CORES = "other"  # the part of the table for GPUs whose tensor cores gain little
+LEAST_LEAD = 9  # of the tensor cores, for bf16x6 to take the place of the SIMT tiles
 
 # Most needed first, each with the transposes that it serves where the result is row-major.
 Part = Mapping[Offer, Iterable[str]]
@@ -27,8 +29,8 @@ def offers(problem: Problem, gpu: Gpu, suited: bool = True) -> list[Offer]:
     oriented, swapped = row_major(problem)
     return [
         (tile, arithmetic)
-        for family, tiles, arithmetics in _by_family(gpu.arch, oriented.transposes, swapped)
-        for tile in (family.tiles_for(problem, gpu, tiles) if suited else tiles)
+        for family, arithmetics in _by_family(gpu, oriented.transposes, swapped).items()
+        for tile in (family.tiles_for(problem, gpu, list(arithmetics)) if suited else arithmetics)
         for arithmetic in arithmetics[tile]
     ]
 
@@ -36,7 +38,8 @@ def offers(problem: Problem, gpu: Gpu, suited: bool = True) -> list[Offer]:
 @cache
 def sources(gpu: Gpu) -> tuple[str, ...]:
     """All that default calls can need, most needed first."""
-    return (*sources_of(part_for(gpu.arch), gpu), *elementwise.sources(copier("float32")))
+    first = [probe.SOURCE] if gpu.capability >= probe.LEAST_CAPABILITY else []
+    return (*first, *sources_of(part_for(gpu), gpu), *elementwise.sources(copier("float32")))
 
 
 def sources_of(part: Part, gpu: Gpu) -> list[str]:
@@ -55,9 +58,13 @@ def example(offer: Offer, transposes: str, gpu: Gpu) -> Program:
 
 
 @cache
-def part_for(arch: str) -> Part:
+def part_for(gpu: Gpu) -> Part:
+    """Where f16x3 alone outruns the CUDA cores, their part has the guarded rows of the generation's before it."""
     table = configs.rows("catalogue.csv")
-    own = [row for row in table if row["arch"] == arch] or [row for row in table if row["arch"] == OTHER]
+    own = [row for row in table if row["arch"] == gpu.generation]
+    if gpu.tensor_lead < LEAST_LEAD:
+        own = [row for row in own if row["arithmetic"] == "guarded" and gpu.splitting_pays]
+        own += [row for row in table if row["arch"] == CUDA_CORES]
     return {(find_tile(row["tile"]), row["arithmetic"]): row["layouts"].split() for row in own}
 
 
@@ -70,11 +77,11 @@ def as_csv(parts: Mapping[str, Part]) -> str:
 
 
 @cache
-def _by_family(arch: str, transposes: str, swapped: bool) -> list[tuple[Family[Any], list[Any], dict[Any, list[str]]]]:
-    """Each family that has a row, with its tiles and the arithmetics of each."""
+def _by_family(gpu: Gpu, transposes: str, swapped: bool) -> dict[Family[Any], dict[Any, list[str]]]:
+    """Each family that has a row, with the arithmetics of each of its tiles."""
     found: dict[Family[Any], dict[Any, list[str]]] = {family: {} for family in FAMILIES.values()}
-    for (tile, arithmetic), layouts in part_for(arch).items():
+    for (tile, arithmetic), layouts in part_for(gpu).items():
         if transposes in layouts:
             family = family_of(tile)
             found[family].setdefault(family.mirrored(tile) if swapped else tile, []).append(arithmetic)
-    return [(family, list(arithmetics), arithmetics) for family, arithmetics in found.items() if arithmetics]
+    return {family: arithmetics for family, arithmetics in found.items() if arithmetics}

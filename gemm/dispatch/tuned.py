@@ -36,6 +36,10 @@ _defaults: dict[tuple[str, str | None], Table | None] = {}
 def default_path(gpu: str) -> Path:
     if chosen := os.environ.get("GEMM_TUNING_FILE"):
         return Path(chosen).expanduser()
+    return model_path(gpu)
+
+
+def model_path(gpu: str) -> Path:
     return user_folder("XDG_DATA_HOME", "~/.local/share") / f"{re.sub(r'[^a-z0-9]+', '-', gpu.lower()).strip('-')}.json"
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gemm.kernels.ampere.family import Ampere
 from gemm.kernels.family import Config, Family
 from gemm.kernels.hopper.family import Hopper
 from gemm.kernels.simt.family import Simt
@@ -11,7 +12,7 @@ from gemm.kernels.small.tile import SmallTile
 AnyConfig = Config[Any]
 
 # By the type of their tiles. Of configs with the same predicted time, the earlier family's is chosen.
-FAMILIES: dict[type, Family[Any]] = {family.tile_type: family for family in (Hopper(), Small(), Simt())}
+FAMILIES: dict[type, Family[Any]] = {family.tile_type: family for family in (Hopper(), Ampere(), Small(), Simt())}
 
 VECTOR_TILE = SmallTile(1, 32, 1, 128)  # one kernel that multiplies any matrix by a vector, on any GPU
 

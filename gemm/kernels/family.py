@@ -87,7 +87,7 @@ class Family(ABC, Generic[TileType]):
 
     @abstractmethod
     def cost(self, problem: Problem, config: Config[TileType], gpu: Gpu) -> Cost:
-        """Each amount is a first guess in microseconds, and its name has a weight in configs/costs.json."""
+        """Each amount is a first guess in microseconds, and its name has a weight in configs/costs-*.json."""
 
     @abstractmethod
     def program(self, problem: Problem, config: Config[TileType], gpu: Gpu) -> Program: ...

@@ -20,6 +20,7 @@ class Launch(NamedTuple):
     shared_bytes: int
     swapped: bool  # the kernel gets b as its a, and a as its b
     fixed: bytes  # the arguments that are the same at every run
+    may_start_early: bool = True  # while the kernel before it drains, on a GPU that can
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gemm.problem.dtypes import ITEMSIZES
 from gemm.problem.function import IDENTITY, Function
@@ -12,6 +12,8 @@ BATCH_RANK = 3
 MAX_SIZE = 2_000_000_000  # of m, n, k and each batch dimension; kernels index them with 32 bits
 TRANSPOSES = ("NN", "NT", "TN", "TT")  # of a and b; users' files and commands call this the layout
 VECTOR_BYTES = 16
+
+Flattened = tuple[Any, ...]
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -119,6 +121,16 @@ class Problem:
         return Problem(
             self.n, self.m, self.k, self.batch, self.b, self.a, out, c, tuple(extras), self.function, self.packed[::-1]
         )
+
+    def flattened(self) -> Flattened:
+        """Its sizes and operands in plain tuples, which the garbage collector need not visit however many are kept."""
+        return self.m, self.n, self.k, self.batch, *map(tuple, (self.a, self.b, self.out, self.c, *self.extras))
+
+    @classmethod
+    def unflattened(cls, flattened: Flattened, function: Function) -> "Problem":
+        m, n, k, batch, *operands = flattened
+        a, b, out, c, *extras = map(Operand._make, operands)
+        return cls(m, n, k, batch, a, b, out, c, tuple(extras), function)
 
     def folded(self, vectors_only: bool = False) -> "Problem":
         """Turns batch dimensions that share one operand into more rows of the other, where strides allow."""

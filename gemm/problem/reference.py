@@ -1,6 +1,10 @@
 """The product in NumPy and float64: what the tests compare with, and what a machine without a GPU runs."""
 
+from typing import Any
+
 import numpy as np
+
+UNIT = 2.0**-24  # float32's largest relative rounding error
 
 
 def product(
@@ -35,3 +39,16 @@ def compact(x: np.ndarray) -> np.ndarray:
 
 def _widened(x: np.ndarray) -> np.ndarray:
     return np.broadcast_to(unbroadcast(x).astype(np.float64), x.shape)
+
+
+def error_over_bound(
+    result: np.ndarray, a: np.ndarray, b: np.ndarray, c: np.ndarray | None = None, alpha: float = 1.0, beta: float = 0.0
+) -> float:
+    """The worst element's error as a share of the contract's first point."""
+    bound = (a.shape[-1] + 4) * UNIT * product(abs(a), abs(b), None if c is None else abs(c), abs(alpha), abs(beta))
+    return float(np.max(abs(result - product(a, b, c, alpha, beta)) / (bound + 2.0**-149), initial=0.0))
+
+
+def drift(result: Any, exact: Any) -> float:
+    """The slope of the error on the exact result, in units of 2^-24. It takes PyTorch's tensors too."""
+    return float(((result - exact) * exact).sum() / (exact * exact).sum()) / UNIT

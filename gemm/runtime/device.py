@@ -2,35 +2,24 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cache, cached_property
 from typing import Any
 
 from cuda.bindings import driver
 
-from gemm.errors import CudaError, NoGpuError, integer
+from gemm.errors import NoGpuError, integer
 from gemm.kernels.gpu import Gpu
 from gemm.kernels.program import PRODUCT, Launch
 from gemm.runtime import cache as cubins
-from gemm.runtime import compiling
+from gemm.runtime import compiling, identity, toolkit
+from gemm.runtime.calling import checked, outside_capture
 
-LEAST_DRIVER = 13000
-LEAST_CAPABILITY = 75
+LEAST_DRIVER = 12  # CUDA's major version, which driver 525 began
 
 _NO_GPU = (driver.CUresult.CUDA_ERROR_NO_DEVICE, driver.CUresult.CUDA_ERROR_STUB_LIBRARY)
 _devices: dict[int, "Device"] = {}
 _devices_lock = threading.Lock()
-
-
-def checked(result: tuple[Any, ...]) -> Any:
-    """The value that a driver call returned beside its status."""
-    if status := result[0]:
-        if status == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED:  # nothing here precedes cuInit, so this is a child
-            raise NoGpuError("CUDA cannot run in a child forked after its parent used it: use the 'spawn' start method")
-        error = MemoryError if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY else CudaError
-        raise error(f"{status.name}: {driver.cuGetErrorString(status)[1].decode()}")
-    return result[-1]
 
 
 @cache
@@ -45,8 +34,9 @@ def device_count() -> int:
     if status and status != driver.CUresult.CUDA_ERROR_NOT_INITIALIZED:
         raise NoGpuError(f"the NVIDIA driver cannot start ({status.name}): check that nvidia-smi works")
     checked((status,))
-    if (version := checked(driver.cuDriverGetVersion())) < LEAST_DRIVER:
-        raise NoGpuError(f"the NVIDIA driver offers CUDA {version // 1000}, not 13: install driver 580 or newer")
+    if (offered := toolkit.driver_major()) < (needed := driver.CUDA_VERSION // 1000):  # the bindings' own
+        remedy = toolkit.OLDER_DRIVER if offered >= LEAST_DRIVER else "install a newer one"
+        raise NoGpuError(f"the NVIDIA driver offers CUDA {offered}, not {needed}: {remedy}")
     return int(checked(driver.cuDeviceGetCount()))
 
 
@@ -55,7 +45,7 @@ def get_device(index: int | None = None) -> "Device":
     if index in _devices:
         return _devices[index]
     if not device_count():
-        raise NoGpuError("this needs an NVIDIA GPU with driver 580 or newer, and none was found")
+        raise NoGpuError("this needs an NVIDIA GPU and its driver, and none was found")
     if index is None:
         index = int(checked(driver.cuCtxGetDevice())) if int(checked(driver.cuCtxGetCurrent())) else 0
     index = integer("device", index, 0, device_count() - 1)
@@ -74,48 +64,30 @@ def device_of(pointer: int) -> int:
     )
 
 
-@contextmanager
-def outside_capture() -> Iterator[None]:
-    """Allows this thread the calls that a graph capture in progress would forbid."""
-    before = checked(
-        driver.cuThreadExchangeStreamCaptureMode(driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
-    )
-    try:
-        yield
-    finally:
-        driver.cuThreadExchangeStreamCaptureMode(before)
-
-
 class Device:
     """`with device:` makes its primary context current, the one that PyTorch, CuPy and JAX use."""
 
     def __init__(self, index: int) -> None:
         self.index = index
         self._handle = handle = checked(driver.cuDeviceGet(index))
-
-        def attribute(name: str) -> int:
-            which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-            return int(checked(driver.cuDeviceGetAttribute(which, handle)))
-
-        self.gpu = Gpu(
-            name=checked(driver.cuDeviceGetName(256, handle)).split(b"\0")[0].decode(),
-            capability=10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR"),
-            sms=attribute("MULTIPROCESSOR_COUNT"),
-            megahertz=attribute("CLOCK_RATE") // 1000,
-            gigabytes_per_second=max(
-                attribute("MEMORY_CLOCK_RATE") * attribute("GLOBAL_MEMORY_BUS_WIDTH") // 4_000_000, 1
-            ),
-            shared_bytes=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
-        )
-        if self.gpu.capability < LEAST_CAPABILITY:
-            raise NoGpuError(f"{self.gpu.name} is {self.gpu.arch}: CUDA 13 needs sm_{LEAST_CAPABILITY} or newer")
+        self._described = identity.described(handle)
         self._kernels: dict[str, Any] = {}  # by source, and never unloaded: a captured graph may still launch one
         self._loading: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     @cached_property
     def context(self) -> Any:
-        """Made on first use: a context takes hundreds of megabytes, and describing the GPU needs none."""
+        """Made on first use: a context takes hundreds of megabytes."""
         return checked(driver.cuDevicePrimaryCtxRetain(self._handle))
+
+    @cached_property
+    def findings(self) -> identity.Findings | None:
+        with self, outside_capture():
+            return identity.probed(self._described)
+
+    @cached_property
+    def gpu(self) -> Gpu:
+        """No choice of kernel can come before the probe, so none depends on when that ran."""
+        return identity.with_tensor_rate(self._described, self.findings)
 
     def __enter__(self) -> "Device":
         checked(driver.cuCtxPushCurrent(self.context))

@@ -2,8 +2,10 @@
 
 import ctypes
 import struct
-import threading
-from itertools import product
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import product, zip_longest
+from threading import get_ident
 from typing import Any, NamedTuple
 
 from cuda.bindings import driver
@@ -11,12 +13,13 @@ from cuda.bindings.driver import cuLaunchKernelEx
 
 from gemm.base import memo
 from gemm.kernels.common.arguments import HEAD, arguments_for
-from gemm.kernels.program import Launch, Program
-from gemm.runtime.device import Device, checked
+from gemm.kernels.program import Program
+from gemm.runtime.calling import checked
+from gemm.runtime.device import Device
 
 Extras = tuple[int, ...]  # a pointer for each of a function's arrays, and the bits of each scalar
 
-_MAX_STREAMS = 64
+_MAX_STREAMS = 256  # counted for each thread
 _ADDRESS = struct.Struct("P")
 _pack_head = HEAD.pack_into
 _STARTS_EARLY = [driver.CUlaunchAttribute()]
@@ -38,32 +41,29 @@ class Values(NamedTuple):
     stream: int = 0
 
 
-class _Ready:
-    """A launch on one stream as the driver takes it, but for its Values."""
-
-    __slots__ = ("arguments", "config", "function", "parameters", "swapped")
-
-    def __init__(self, launch: Launch, function: Any, fixed_offset: int, early: bool, stream: int) -> None:
-        self.function, self.swapped = function, launch.swapped
-        self.config = config = driver.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = launch.blocks, 1, 1
-        config.blockDimX, config.blockDimY, config.blockDimZ = *launch.threads, 1
-        config.sharedMemBytes, config.hStream = launch.shared_bytes, stream
-        if early:
-            config.attrs, config.numAttrs = _STARTS_EARLY, 1
-        # The struct, and then the list of parameters, which is the struct's address alone.
-        self.arguments = bytearray(bytes(fixed_offset) + launch.fixed + bytes(_ADDRESS.size))
-        start, size = ctypes.addressof(ctypes.c_char.from_buffer(self.arguments)), fixed_offset + len(launch.fixed)
-        _ADDRESS.pack_into(self.arguments, size, start)
-        self.parameters = start + size
+# Launches in a row that share their arguments: the struct, the address of a list of parameters that has its address,
+# whether a and b change places, and each launch's configuration and function. A program keeps one for each shape that
+# it meets, so they are plain tuples, which burden the garbage collector least.
+_Ready = tuple[bytearray, int, bool, tuple[tuple[Any, Any], ...]]
 
 
-class _PerThread(threading.local):
-    """By stream. The driver reads a launch's arguments without the GIL, so no two threads share them."""
+def _ready(swapped: bool, fixed: bytes, fixed_offset: int, kernels: tuple[tuple[Any, Any], ...]) -> _Ready:
+    arguments = bytearray(bytes(fixed_offset) + fixed + bytes(_ADDRESS.size))
+    start, size = ctypes.addressof(ctypes.c_char.from_buffer(arguments)), fixed_offset + len(fixed)
+    _ADDRESS.pack_into(arguments, size, start)
+    return arguments, start + size, swapped, kernels
 
-    def __init__(self) -> None:
-        self.with_product: dict[int, list[_Ready]] = {}
-        self.without_product: dict[int, list[_Ready]] = {}
+
+@lru_cache(maxsize=memo.MAX_ENTRIES)
+def _configuration(blocks: int, threads: tuple[int, int], shared_bytes: int, early: bool, stream: int) -> Any:
+    """The driver only reads it, so shapes and threads may share one."""
+    config = driver.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = *threads, 1
+    config.sharedMemBytes, config.hStream = shared_bytes, stream
+    if early:
+        config.attrs, config.numAttrs = _STARTS_EARLY, 1
+    return config
 
 
 class Executable:
@@ -73,8 +73,14 @@ class Executable:
         self._has_product = bool(program.launches)
         self._odd_bits = max(program.itemsizes[:4]) - 1
         self._functions = device.kernels(program.launches)
-        self._mine = _PerThread()
-        self.run = self._run_along_outer_axes if program.outer else self._run
+        # By thread and stream. The driver reads a launch's arguments without the GIL, so no two threads share them.
+        self._with_product: dict[tuple[int, int], tuple[_Ready, ...]] = {}
+        self._without_product: dict[tuple[int, int], tuple[_Ready, ...]] = {}
+
+    @property
+    def run(self) -> Callable[..., None]:
+        """Takes the Values."""
+        return self._run_along_outer_axes if self.program.outer else self._run
 
     def _run(
         self, a: int, b: int, c: int, out: int, extras: Extras, workspace: int, alpha: float, beta: float, stream: int
@@ -82,20 +88,21 @@ class Executable:
         if (a | b | c | out) & self._odd_bits or extras:
             self._check_alignment(a, b, c, out, *extras)
         if alpha and self._has_product:
-            launches = self._mine.with_product.get(stream) or self._prepare(stream, True)
+            launches = self._with_product.get((get_ident(), stream)) or self._prepare(stream, True)
         else:
-            launches = self._mine.without_product.get(stream) or self._prepare(stream, False)
+            launches = self._without_product.get((get_ident(), stream)) or self._prepare(stream, False)
             alpha = -0.0 if beta else 0.0  # adds nothing to beta * c, not even to -0
-        for launch in launches:
-            if launch.swapped:
-                _pack_head(launch.arguments, 0, b, a, c, out, workspace, alpha, beta)
+        for arguments, parameters, swapped, kernels in launches:
+            if swapped:
+                _pack_head(arguments, 0, b, a, c, out, workspace, alpha, beta)
             else:
-                _pack_head(launch.arguments, 0, a, b, c, out, workspace, alpha, beta)
+                _pack_head(arguments, 0, a, b, c, out, workspace, alpha, beta)
             if extras:
-                self._arguments.extras.pack_into(launch.arguments, HEAD.size, *extras)
-            if cuLaunchKernelEx(launch.config, launch.function, launch.parameters, 0)[0]:
-                with self.device:  # the driver refuses a launch while another context, or none, is current
-                    checked(cuLaunchKernelEx(launch.config, launch.function, launch.parameters, 0))
+                self._arguments.extras.pack_into(arguments, HEAD.size, *extras)
+            for config, function in kernels:
+                if cuLaunchKernelEx(config, function, parameters, 0)[0]:
+                    with self.device:  # the driver refuses a launch while another context, or none, is current
+                        checked(cuLaunchKernelEx(config, function, parameters, 0))
 
     def _run_along_outer_axes(
         self, a: int, b: int, c: int, out: int, extras: Extras, workspace: int, alpha: float, beta: float, stream: int
@@ -114,10 +121,17 @@ class Executable:
                 name = ("a", "b", "c", "out", "an elementwise operand")[min(number, 4)]
                 raise ValueError(f"{name} does not start at a multiple of {size} bytes")
 
-    def _prepare(self, stream: int, with_product: bool) -> list[_Ready]:
+    def _prepare(self, stream: int, with_product: bool) -> tuple[_Ready, ...]:
         offset, early = self._arguments.fixed_offset, self.device.gpu.starts_kernels_early
         launches = self.program.launches if with_product else self.program.without_product
         functions = self._functions if with_product else self.device.kernels(launches)
-        ready = [_Ready(*pair, offset, early, stream) for pair in zip(launches, functions, strict=True)]
-        mine = self._mine.with_product if with_product else self._mine.without_product
-        return memo.remember(mine, stream, ready, _MAX_STREAMS)
+        ready, kernels = [], []
+        for x, after, function in zip_longest(launches, launches[1:], functions):
+            kernels.append(
+                (_configuration(x.blocks, x.threads, x.shared_bytes, early and x.may_start_early, stream), function)
+            )
+            if not after or after.fixed is not x.fixed:
+                ready.append(_ready(x.swapped, x.fixed, offset, tuple(kernels)))
+                kernels.clear()
+        kept = self._with_product if with_product else self._without_product
+        return memo.remember(kept, (get_ident(), stream), tuple(ready), _MAX_STREAMS)

@@ -12,7 +12,8 @@ from cuda.bindings import driver
 
 from gemm.errors import NoGpuError
 from gemm.runtime import streams
-from gemm.runtime.device import Device, checked, outside_capture
+from gemm.runtime.calling import checked, outside_capture
+from gemm.runtime.device import Device
 
 KEPT_BYTES = 512 << 20  # freed memory that the pool keeps for the next call
 

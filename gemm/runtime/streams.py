@@ -11,7 +11,8 @@ from typing import Any
 from cuda.bindings import driver
 
 from gemm.errors import CudaError, integer
-from gemm.runtime.device import Device, checked, outside_capture
+from gemm.runtime.calling import checked, outside_capture
+from gemm.runtime.device import Device
 
 LEGACY = 1  # the protocols' name for stream 0
 KEEPER = "gemm-keeper"  # the name of the thread that holds memory

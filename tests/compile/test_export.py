@@ -3,10 +3,10 @@ import subprocess
 
 import numpy as np
 import pytest
-from cuda.pathfinder import find_nvidia_header_directory
 
 import gemm
 from gemm.cli import main
+from gemm.runtime import toolkit
 
 pytestmark = pytest.mark.usefixtures("real_compiler")
 needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
@@ -45,7 +45,7 @@ def test_the_command_exports_an_epilogue_whose_header_goes_with_cuda_h(tmp_path)
     gcc(
         "-shared",
         "-fPIC",
-        f"-I{find_nvidia_header_directory('cudart')}",
+        f"-I{toolkit.chosen().headers[0]}",
         tmp_path / "user.c",
         tmp_path / "my_gemm.c",
         "-o",

@@ -9,9 +9,10 @@ from support import H100, python
 
 import gemm
 from gemm.dispatch import candidates, catalogue
-from gemm.dispatch.gpus import typical_gpus
+from gemm.dispatch.gpus import typical_gpu, typical_gpus
 from gemm.dispatch.shape import Shape
 from gemm.fusion.operators import OPERATORS
+from gemm.kernels.ampere import mma, probe
 from gemm.kernels.common import map as elementwise
 from gemm.kernels.families import FAMILIES, VECTOR_TILE, family_of
 from gemm.kernels.family import Config
@@ -42,18 +43,28 @@ def test_every_table_entry_compiles_for_every_layout(tile):
     assert len(set(sources)) == 4
 
 
-@pytest.mark.exhaustive
-def test_the_catalogue_compiles():
-    sources = catalogue.sources(H100)
-    assert all(cache.find(text, H100.target).startswith(ELF) for text in compiling.compile_all(sources, H100.target))
+def spills(log):
+    return set(re.findall(r"(\d+) bytes spill", log)) != {"0"}
+
+
+# Between them these have every catalogue. The lesser GPUs of an architecture have a part of its typical one's.
+CATALOGUED = [*typical_gpus().values(), *map(typical_gpu, ("H20", "RTX PRO 6000"))]
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("gpu", typical_gpus().values(), ids=lambda gpu: gpu.arch)
-def test_cuda_core_kernels_compile_for_every_architecture(gpu):
-    plans = [gemm.plan(*sizes, precision="ieee", arch=gpu.arch) for sizes in ((4096, 4096, 4096), (1, 4096, 4096))]
-    for text in (*(text for plan in plans for text in plan.sources), source(gemm.tiles()[-1], "NT", gpu=gpu)):
-        assert cache.cubin(text, gpu.target).startswith(ELF)
+@pytest.mark.parametrize("part", range(4))
+@pytest.mark.parametrize("target", sorted({gpu.target for gpu in CATALOGUED}))
+def test_every_catalogue_compiles_and_no_kernel_spills(target, part):
+    sources = dict.fromkeys(text for gpu in CATALOGUED if gpu.target == target for text in catalogue.sources(gpu))
+    assert not [text[-600:] for text in list(sources)[part::4] if spills(nvrtc.compile_source(text, target).log)]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("tile", mma.TILES, ids=str)
+def test_mma_kernels_use_amperes_instructions_alone(tile):
+    compiled = nvrtc.compile_source(source(tile, "NT", "bf16x6"), "sm_80")
+    assert all(name in compiled.ptx for name in ("mma.sync.aligned.m16n8k16", "cp.async", "ldmatrix"))
+    assert not spills(compiled.log)
 
 
 @pytest.mark.exhaustive
@@ -66,7 +77,7 @@ def test_tensor_kernels_use_wgmma_and_do_not_spill(tile, arithmetic):
     for layout in ("NN", "TT"):  # with the swapped tiles, these cover both orders of a and of out
         compiled = nvrtc.compile_source(source(tile, layout, arithmetic), "sm_90a")
         assert "wgmma.mma_async" in compiled.ptx
-        assert set(re.findall(r"(\d+) bytes spill", compiled.log)) == {"0"}
+        assert not spills(compiled.log)
         assert "Potential Performance Loss" not in compiled.log  # serialised wgmma, or setmaxnreg ignored
 
 
@@ -84,6 +95,11 @@ def test_a_tile_that_passes_the_rule_compiles(tile):
 def test_a_kernel_of_each_family_compiles(family):
     tile = family.tiles()[-1]
     assert cache.cubin(source(tile, "NT", family.arithmetics(tile)[0]), "sm_90a").startswith(ELF)
+
+
+def test_the_probe_is_assembled_for_a_newer_gpu_from_an_older_ones_instructions():
+    compiled = nvrtc.compile_source(probe.SOURCE, "sm_80_on_sm_90")
+    assert (".target sm_80" in compiled.ptx, "for 'sm_90'" in compiled.log) == (True, True)
 
 
 def test_an_argument_struct_that_differs_from_its_table_does_not_compile():
@@ -106,14 +122,14 @@ def test_every_operator_and_cast_compiles_on_every_type():
     function = gemm.elementwise(everything).lowered(tuple(ITEMSIZES), (False,) * 5, fused=False)
     extras = tuple(Layout.dense((5,), dtype) for dtype in ITEMSIZES)
     problem = problem_of(Signature(None, None, extras=extras, function=function))
-    assert cache.cubin(elementwise.source(problem), "sm_75").startswith(ELF)
+    assert cache.cubin(elementwise.program(problem, lambda *_: (1, 256)).sources[0], "sm_75").startswith(ELF)
 
 
 def test_a_fused_epilogue_does_not_spill():
     bias_gelu = gemm.elementwise(lambda x, bias: gemm.ops.gelu(x + bias))
     plan = gemm.plan(4096, 4096, 4096, epilogue=bias_gelu, epilogue_args=(np.ones(4096, "f"),), arch="sm_90")
     log = nvrtc.compile_source(plan.program.launches[-1].source, "sm_90a").log
-    assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}
+    assert not spills(log)
 
 
 def test_a_compile_error_carries_the_log():

@@ -1,10 +1,11 @@
-"""Each kernel family at ragged sizes, on allocations that end with their arrays. For compute-sanitizer."""
+"""For compute-sanitizer on Hopper: each kernel family at ragged sizes, on allocations that end with their arrays."""
 
 import numpy as np
 from cuda.bindings import driver
 
 import gemm
-from gemm.runtime.device import checked, get_device
+from gemm.runtime.calling import checked
+from gemm.runtime.device import get_device
 from gemm.runtime.memory import download
 
 BATCH = 2
@@ -13,6 +14,10 @@ KERNELS = [
     {"tile": "128x128x8_32x64x8_4", "split_k": 3},
     {"tile": "small_8x16x16x16", "split_k": 1},
     {"tile": "small_1x16x16x128", "split_k": 2},
+    {"tile": "mma_128x128", "split_k": 1},
+    {"tile": "mma_64x32_swapped", "split_k": 3},
+    {"tile": "mma_128x64_packed_swapped", "precision": "bf16x6", "split_k": 1},
+    {"tile": "mma_128x128_packed", "precision": "f16x3", "split_k": 1},
     {"tile": "tensor_128x128", "split_k": 1},
     {"tile": "tensor_64x64", "split_k": 1},
     {"tile": "tensor_128x16_swapped", "split_k": 3},
@@ -29,7 +34,12 @@ def upload(x):
 
 with get_device():
     for options in KERNELS:
-        for m, n, k, transposed in ((131, 69, 261, False), (132, 68, 260, True), (9, 7, 8300, False)):
+        for m, n, k, transposed in (
+            (131, 69, 261, False),
+            (132, 68, 264, True),
+            (131, 68, 264, False),
+            (9, 7, 8300, False),
+        ):
             plan = gemm.plan(m, n, k, trans_a=transposed, trans_b=transposed, batch=BATCH, **options)
             a, b, out = (np.ones(BATCH * size, np.float32) for size in (m * k, k * n, m * n))
             a[-1] = np.inf

@@ -19,8 +19,9 @@ def fail(*_):
 
 @pytest.fixture
 def image(monkeypatch):
-    """A cache that was filled by architecture alone, and can no longer be written. No kernel is loaded yet."""
-    assert main(["compile", "--arch", get_device().gpu.arch]) == 0
+    """A cache that was filled by the model's name alone, and can no longer be written. No kernel is loaded yet."""
+    gpu = get_device().gpu
+    assert main(["compile", *["--gpu", gpu.name] * (not gpu.real_capability)]) == 0
     monkeypatch.setattr(get_device(), "_kernels", {})
     monkeypatch.setattr(nvrtc, "compile_source", lambda *_: pytest.fail("a kernel was compiled"))
     monkeypatch.setattr(os, "utime", fail)

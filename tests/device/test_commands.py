@@ -4,14 +4,17 @@ import json
 
 import pytest
 from cuda.bindings import driver
+from support import CAPABILITY, REAL_GPU
 from tensors import torch
 
+import gemm
 from gemm.base import memo
-from gemm.cli import main
-from gemm.dispatch import cost
+from gemm.cli import check, main
+from gemm.dispatch import cost, measured
 from gemm.dispatch.shape import Shape
 from gemm.runtime import executable
-from gemm.tuning import bench, fused_bench, host_bench, workloads
+from gemm.runtime.device import get_device
+from gemm.tuning import bench, contract, fused_bench, host_bench, workloads
 
 
 def output_of(capsys, arguments, status=0):
@@ -66,6 +69,37 @@ def test_bench_times_each_call_beside_its_peer(mode, call, monkeypatch, capsys):
 
 def test_calibrate_fits_what_it_met_and_keeps_every_other_weight(monkeypatch, capsys, tmp_path):
     monkeypatch.setattr(workloads, "drawn", lambda *_: [workloads.Case(Shape(3000, 3, 3))])
-    fitted = output_of(capsys, f"calibrate --shapes 1 --output {tmp_path}/costs.json")
+    gpu, fitted = get_device().gpu, output_of(capsys, f"calibrate --shapes 1 --output {tmp_path}/costs.json")
     assert fitted
-    assert json.loads((tmp_path / "costs.json").read_text()) == {**cost.fitted_weights(), **fitted}
+    assert json.loads((tmp_path / "costs.json").read_text()) == {**cost.shipped_weights(gpu.generation), **fitted}
+    assert not measured.read(gpu.name, "costs")
+    kept = output_of(capsys, "calibrate --shapes 1")
+    assert cost.weights_for(gpu).items() >= kept.items()
+    assert measured.read(gpu.name, "costs") == kept
+
+
+@pytest.fixture
+def short_check(monkeypatch):
+    if not REAL_GPU:
+        monkeypatch.setattr(check, "SHAPES", [Shape(64, 64, 64)])
+        monkeypatch.setattr(contract, "M", 140)
+        monkeypatch.setattr(contract, "N", 70)
+
+
+def test_check_passes_and_describes_the_machine(short_check, capsys):
+    report = output_of(capsys, "check")
+    assert report["passed"]
+    assert get_device().gpu.name in report["machine"]["GPU"]
+    assert len(report["broken"]) == (5 if CAPABILITY >= 80 else 2)
+
+
+def test_check_fails_a_kernel_with_tf32s_accuracy(short_check, monkeypatch, capsys):
+    def rough(a, b, tile, **options):
+        cut = a if tile == contract.PEER else (a.view("i") & -(1 << 13)).view("f")
+        return gemm.matmul(cut, b, tile=tile, **options)
+
+    monkeypatch.setattr(contract, "matmul", rough)
+    monkeypatch.setattr(contract, "kernels", lambda gpu, every=contract.kernels: every(gpu)[:1])
+    monkeypatch.setattr(check, "SHAPES", check.SHAPES[-1:])
+    assert main(["check"]) == 1
+    assert "BREAKS 1 bound, 2 error, 3 exactness, 4 special values, 7 no drift, 8 symmetry" in capsys.readouterr().out

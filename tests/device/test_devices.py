@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from cuda.bindings import driver
 from simulator import DRIVER
-from support import REAL_GPU, integers, on_hopper, python
+from support import REAL_GPU, integers, on_tensor_cores, python
 from tensors import cuda, device_of, full, launches, memory_left, moved, torch
 
 import gemm
@@ -49,7 +49,7 @@ print(simulator.DRIVER.contexts)
     assert python(code).stdout == "{1}\n"
 
 
-@on_hopper
+@on_tensor_cores
 @pytest.mark.xdist_group("memory")
 def test_a_leaner_kernel_runs_when_the_workspace_does_not_fit():
     m, n, k = (4096, 4096, 4096) if REAL_GPU else (64, 64, 8192)
@@ -93,10 +93,15 @@ os.wait()
 @simulated
 @pytest.mark.parametrize(
     ("name", "value", "words"),
-    [("version", 12080, "install driver 580"), ("start_status", driver.CUresult.CUDA_ERROR_UNKNOWN, "nvidia-smi")],
+    [
+        ("version", 12080, r"gemm\[cu12\]"),
+        ("version", 11080, "install a newer one"),
+        ("start_status", driver.CUresult.CUDA_ERROR_UNKNOWN, "nvidia-smi"),
+    ],
 )
 def test_a_driver_that_cannot_be_used_is_named_and_never_means_numpy(name, value, words, monkeypatch):
     monkeypatch.setattr(DRIVER, name, value)
+    monkeypatch.setattr(driver, "CUDA_VERSION", 13000)
     device.device_count.cache_clear()
     with pytest.raises(gemm.NoGpuError, match=words):
         gemm.matmul(np.ones(2, "f"), np.ones(2, "f"))

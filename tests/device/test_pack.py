@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from kernels import every_kernel, multiply
-from support import REAL_GPU, error_over_bound, integers, normal, on_hopper, optional
+from kernels import WIDEST, every_kernel, multiply
+from support import REAL_GPU, error_over_bound, integers, normal, on_tensor_cores, optional
 from tensors import DEVICE, cuda, on_host, stall, stored, torch
 
 import gemm
@@ -21,14 +21,14 @@ def test_a_packed_operand_gives_the_arrays_bits(kernel, letter, k):
                 assert multiply(kernel, a, packed, split_k=2).equal(multiply(kernel, a, b, split_k=2))
 
 
-@on_hopper
+@on_tensor_cores
 @pytest.mark.parametrize("precision", ["bf16x6", "f16x3"])
 @pytest.mark.parametrize("k", [100, 333])
 def test_either_split_serves_either_precision(precision, k):
     a, b, options = (
         cuda(normal(150, k)),
         cuda(normal(k, 301)),
-        {"precision": precision, "tile": "tensor_128x256_packed", "split_k": 1},
+        {"precision": precision, "tile": WIDEST, "split_k": 1},
     )
     assert gemm.matmul(a, gemm.pack(b), **options).equal(gemm.matmul(a, b, **options))
 

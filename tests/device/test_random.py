@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from kernels import CUDA_CORES, TENSOR_CORES
 from kernels import options as options_of
-from support import HOPPER, REAL_GPU, THOROUGH, ULP, has
+from support import CAPABILITY, REAL_GPU, THOROUGH, ULP, has
 from tensors import DEVICE, cuda, dirty_bytes, new_stream, on, synchronize, torch
 
 import gemm
@@ -69,7 +69,7 @@ def laid_out(rng, shape, framework, broadcast=False):
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_random_calls(seed, workspaces):
-    rng, kernels = np.random.default_rng(seed), CUDA_CORES | (TENSOR_CORES if HOPPER else {})
+    rng, kernels = np.random.default_rng(seed), CUDA_CORES | (TENSOR_CORES if CAPABILITY >= 80 else {})
     for number in range(CALLS):
         kernel, framework = (
             str(rng.choice(list(kernels))),

@@ -1,13 +1,13 @@
 """PyTorch's own products with gemm.torch enabled."""
 
 import pytest
-from support import ROOT, on_hopper, on_real_gpu, python
+from support import ROOT, on_real_gpu, on_tensor_cores, python
 from tensors import DEVICE, full, launches, torch
 
 import gemm
 from gemm.dispatch import choice, worth
 
-pytestmark = on_hopper
+pytestmark = on_tensor_cores
 
 
 def randn(*shape):

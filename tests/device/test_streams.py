@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from cuda.bindings import driver
 from kernels import every_kernel, multiply
-from support import REAL_GPU, on_real_gpu, optional, python
+from support import CAPABILITY, REAL_GPU, on_real_gpu, optional, python
 from tensors import DEVICE, captured, full, new_stream, on, stall, synchronize, torch
 
 import gemm
-from gemm.runtime.device import checked
+from gemm.runtime.calling import checked
 
 add = gemm.elementwise(lambda x, y: x + y)
 
@@ -143,7 +143,7 @@ x = np.ones((64, 64), "f")
 print(*ThreadPoolExecutor(8).map(lambda i: gemm.matmul(x * i, x).mean(), range(8)))
 """
     assert python(code, GEMM_CACHE_DIR=tmp_path).stdout.split() == [str(64.0 * i) for i in range(8)]
-    assert len(list(tmp_path.iterdir())) == 1
+    assert len(list(tmp_path.iterdir())) == 1 + (CAPABILITY >= 80)  # with the probe
 
 
 def test_ten_processes_give_the_same_bits_and_later_ones_compile_nothing(tmp_path):

@@ -5,7 +5,8 @@ import sys
 import time
 
 import pytest
-from support import on_hopper, on_real_gpu, python
+from kernels import OWN
+from support import on_real_gpu, on_tensor_cores, python
 from tensors import full
 
 import gemm
@@ -82,10 +83,10 @@ def test_a_killed_sweep_resumes_and_a_budget_ends_one(tmp_path, capsys):
     assert len(json.loads(capsys.readouterr().out)["entries"]) == 1
 
 
-@on_hopper
+@on_tensor_cores
 def test_tuning_within_a_tile_returns_the_guarded_kernel_if_it_wins(monkeypatch):
     monkeypatch.setattr(rig.Rig, "microseconds", lambda self, config, _: 1.0 + (config.arithmetic != "guarded"))
-    options = {"tile": "tensor_128x128_packed", "split_k": 1}
+    options = {"tile": f"{OWN}_128x128_packed", "split_k": 1}
     assert gemm.plan(256, 256, 256, **options).precision == "bf16x6"
     assert gemm.tune(256, 256, 256, **options).config.arithmetic == "guarded"
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from kernels import multiply
-from support import integers, on_hopper
+from support import integers, on_tensor_cores
 from tensors import cuda, full, launches
 
 import gemm
@@ -27,7 +27,7 @@ def test_the_largest_products_stay_guarded_and_unsplit(sizes):
     assert (plan.precision, plan.split_k, plan.workspace_size <= 1 << 30) == ("float32", 1, True)
 
 
-@on_hopper
+@on_tensor_cores
 @pytest.mark.parametrize("kernel", ["tensor", "tensor short", "tensor packed", "guarded"])
 def test_a_long_sum_needs_no_split(kernel):
     a, b = cuda(integers(2, 150, 13000)), cuda(integers(13000, 300))
@@ -35,7 +35,7 @@ def test_a_long_sum_needs_no_split(kernel):
         assert multiply(kernel, a, b, split_k=split_k).equal((a.double() @ b.double()).float())
 
 
-@on_hopper
+@on_tensor_cores
 @pytest.mark.parametrize("kernel", ["tensor packed", "guarded"])
 @pytest.mark.parametrize("split_k", [1, 2])
 def test_b_in_parts(kernel, split_k, monkeypatch):

@@ -2,11 +2,12 @@
 
 import pytest
 from kernels import every_kernel, multiply
-from support import ULP, on_hopper
+from support import ULP, on_tensor_cores
 from tensors import torch
 
 import gemm
-from gemm.tuning.bench import drift_of, error_of, normal
+from gemm.problem.reference import drift
+from gemm.tuning.bench import error_of, normal
 from gemm.tuning.data import DATA
 
 
@@ -16,7 +17,7 @@ def drawn(data, m, n, k):
 
 
 def assert_no_drift(result, a, b, label):
-    assert abs(drift_of(result, a.double() @ b.double())) <= 0.35, label
+    assert abs(drift(result, a.double() @ b.double())) <= 0.35, label
 
 
 @every_kernel
@@ -27,7 +28,7 @@ def test_the_error_has_no_slope(kernel, data):
         assert_no_drift(multiply(kernel, a, b), a, b, k)
 
 
-@on_hopper
+@on_tensor_cores
 @pytest.mark.parametrize("kernel", ["tensor", "tensor short", "tensor packed", "guarded"])
 @pytest.mark.parametrize("data", ["normal", "positive"])
 def test_nor_in_short_slices_or_beside_zeros(kernel, data):
@@ -40,7 +41,7 @@ def test_nor_in_short_slices_or_beside_zeros(kernel, data):
         assert_no_drift(multiply(kernel, padded, b, split_k=1), padded, b, zeros)
 
 
-@on_hopper
+@on_tensor_cores
 @pytest.mark.parametrize("kernel", ["tensor", "tensor packed"])
 def test_one_hot_rows_and_columns_among_dense_ones_still_copy(kernel):
     a, b = drawn("normal", 300, 200, 512)
@@ -66,7 +67,7 @@ def test_a_thousand_markov_steps_and_rotations(rows):
     assert chain_error(gemm.matmul, x, matrix) <= chain_error(torch.matmul, x, matrix)
 
 
-@on_hopper
+@on_tensor_cores
 @pytest.mark.parametrize("k", [32, 48, 64, 96, 128, 160, 256])
 def test_heavy_tails_and_a_short_k(k):
     for seed in range(8):

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cuda.pathfinder import find_nvidia_header_directory
 from kernels import every_kernel, options
 from support import ROOT, normal
 from tensors import cuda, full, torch
 
 import gemm
+from gemm.runtime import toolkit
 
 M, N, K = 150, 200, 300
 layer = gemm.elementwise(lambda x, bias, scale: gemm.ops.gelu(x + bias) * scale)
@@ -34,7 +34,7 @@ def test_a_c_program_gives_pythons_bits(kernel, tmp_path):
         f"-DCOLS={N}",
         f"-DDEPTH={K}",
         f"-I{tmp_path}",
-        f"-I{find_nvidia_header_directory('cudart')}",
+        f"-I{toolkit.chosen().headers[0]}",
     ]
     subprocess.run(
         ["gcc", *flags, ROOT / "tests/data/caller.c", source, driver, "-pthread", "-o", tmp_path / "caller"], check=True

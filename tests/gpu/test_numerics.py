@@ -3,12 +3,11 @@
 import model
 import numpy as np
 import pytest
-from kernels import every_kernel, multiply
-from support import error_over_bound, normal, on_hopper
+from kernels import TILES, WIDEST, every_kernel, multiply
+from support import error_over_bound, normal, on_tensor_cores
 from tensors import cuda, full, stored, torch
 
 import gemm
-from gemm.kernels.hopper.tensor import TILES
 from gemm.tuning.bench import error_of
 from gemm.tuning.data import DATA
 
@@ -114,7 +113,7 @@ def test_data_that_is_special_or_huge_throughout(kernel, data):
         assert error_of(multiply(kernel, a, b), a.double() @ b.double()) < 1e-6
 
 
-@on_hopper
+@on_tensor_cores
 @pytest.mark.parametrize("tile", TILES, ids=str)
 def test_an_infinity_changes_no_bit_of_another_row_or_column(tile):
     a, b = cuda(normal(301, 259)), cuda(normal(259, 517))
@@ -124,7 +123,7 @@ def test_an_infinity_changes_no_bit_of_another_row_or_column(tile):
     torch.testing.assert_close(gemm.matmul(a, b, tile=f"{tile} (bf16x6)"), expected, rtol=0, atol=0, equal_nan=True)
 
 
-@on_hopper
+@on_tensor_cores
 def test_the_gpu_decides_as_the_model_does():
     decisions = set()
     for a, b in [
@@ -136,12 +135,12 @@ def test_the_gpu_decides_as_the_model_does():
     ]:
         allowed = model.guard_allows(a, b)
         decisions.add(allowed)
-        expected = gemm.matmul(cuda(a), cuda(b), tile=f"tensor_128x256_packed ({'f16x3' if allowed else 'bf16x6'})")
+        expected = gemm.matmul(cuda(a), cuda(b), tile=f"{WIDEST} ({'f16x3' if allowed else 'bf16x6'})")
         assert multiply("guarded", cuda(a), cuda(b), split_k=1).equal(expected)
     assert decisions == {True, False}
 
 
-@on_hopper
+@on_tensor_cores
 def test_each_replay_of_a_graph_decides_anew():
     a, b, graph = cuda(normal(512, 512)), cuda(normal(512, 512, seed=1)), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
@@ -149,13 +148,13 @@ def test_each_replay_of_a_graph_decides_anew():
     for _ in range(2):
         a.normal_()
         graph.replay()
-        assert out.equal(gemm.matmul(a, b, tile="tensor_128x256_packed (f16x3)"))
+        assert out.equal(gemm.matmul(a, b, tile=f"{WIDEST} (f16x3)"))
         a.copy_(torch.eye(512))
         graph.replay()
         assert out.equal(b)
 
 
-@on_hopper
+@on_tensor_cores
 def test_the_default_keeps_the_contract_where_it_is_guarded():
     assert gemm.plan(4096, 4096, 4096).precision == "float32"
     a, eye = torch.randn(4096, 4096, device="cuda"), torch.eye(4096, device="cuda")
@@ -166,7 +165,7 @@ def test_the_default_keeps_the_contract_where_it_is_guarded():
     assert gemm.matmul(whole, whole)[1:, 1:].equal((whole.double() @ whole.double()).float()[1:, 1:])
 
 
-@on_hopper
+@on_tensor_cores
 @pytest.mark.parametrize("data", ["normal", "positive", "relu", "sparse", "wide"])
 def test_frobenius_error_stays_near_cublas(data):
     torch.manual_seed(0)
@@ -185,7 +184,7 @@ def test_frobenius_error_stays_near_cublas(data):
             assert error_of(multiply(kernel, a, b), exact) <= limit, (kernel, m, n, k)
 
 
-@on_hopper
+@on_tensor_cores
 def test_unguarded_f16x3_is_accurate_at_any_scale():
     a, b = normal(130, 100), normal(100, 70)
     for x, y in ((a, b), (a * 2.0**-130, b * 2.0**100), (a * 2.0**120, b * 2.0**-110)):

@@ -1,8 +1,8 @@
 """Sizes past 32-bit offsets and past grid limits."""
 
 import pytest
-from kernels import every_kernel, multiply
-from support import on_hopper
+from kernels import OWN, every_kernel, multiply
+from support import on_tensor_cores
 from tensors import full, torch
 
 import gemm
@@ -40,10 +40,10 @@ def test_arrays_past_two_to_the_31_elements(kernel):
     assert multiply(kernel, far_apart, far_apart)[:, 0, 0].tolist() == [4, 36]
 
 
-@on_hopper
+@on_tensor_cores
 def test_a_workspace_past_two_to_the_31_elements():
-    assert gemm.plan(16384, 16384, 640, tile="tensor_128x128", split_k=10).workspace_size > 2**33
-    assert is_all(gemm.matmul(full((16384, 640)), full((640, 16384)), tile="tensor_128x128", split_k=10), 640)
+    assert gemm.plan(16384, 16384, 640, tile=f"{OWN}_128x128", split_k=10).workspace_size > 2**33
+    assert is_all(gemm.matmul(full((16384, 640)), full((640, 16384)), tile=f"{OWN}_128x128", split_k=10), 640)
 
 
 @every_kernel

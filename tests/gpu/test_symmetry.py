@@ -1,12 +1,11 @@
 """Contract point 8."""
 
 import pytest
-from kernels import every_kernel, multiply
-from support import ULP, integers, on_hopper
+from kernels import TILES, every_kernel, multiply
+from support import ULP, integers, on_tensor_cores
 from tensors import cuda, full, stored, torch
 
 import gemm
-from gemm.kernels.hopper.tensor import TILES
 from gemm.kernels.split import preparation
 from gemm.tuning.bench import normal
 
@@ -31,7 +30,7 @@ def test_views_and_copies_in_any_order_of_memory(kernel, shape):
             assert_symmetric(result)
 
 
-@on_hopper
+@on_tensor_cores
 @pytest.mark.parametrize("tile", TILES, ids=str)
 def test_every_tensor_tile(tile):
     x = normal(700, 320)
@@ -65,7 +64,7 @@ def test_c_and_an_epilogue_are_not_mirrored(kernel):
     assert multiply(kernel, x, x.T, c=c, out=c, epilogue=added, epilogue_args=(bias,)).equal(expected)
 
 
-@on_hopper
+@on_tensor_cores
 @pytest.mark.parametrize("side", [2048, 3000, 4096])
 def test_large_gram_matrices_by_default_packed_and_in_parts(side, monkeypatch):
     x = normal(side, 1024)

@@ -1,11 +1,11 @@
 """Each tile and layout is exact on integers, at sizes that are no multiple of it."""
 
 import pytest
-from support import integers, on_hopper
+from kernels import OWN, TILES
+from support import integers, on_tensor_cores
 from tensors import cuda, full, stored, torch
 
 import gemm
-from gemm.kernels.hopper.tensor import TILES
 from gemm.problem.problem import TRANSPOSES
 
 SMALL = [
@@ -40,6 +40,8 @@ def test_simt(tile, layout):
             (1, 100, 256, 256, 1),
             (3, 301, 517, 203, 3),
             (1, 70, 70, 12301, 1),
+            (2, m + 4, 2 * n - 4, 8 * 1100, 2),  # these two load vectors
+            (1, 12, 4, 8, 1),
         ],
         tile=tile,
     )
@@ -55,7 +57,7 @@ def test_small(tile, layout):
     )
 
 
-@on_hopper
+@on_tensor_cores
 @pytest.mark.parametrize("layout", TRANSPOSES)
 @pytest.mark.parametrize("tile", TILES, ids=str)
 def test_tensor(tile, layout):
@@ -70,10 +72,10 @@ def test_tensor(tile, layout):
     check(layout, sizes[1:], tile=f"{tile} (guarded)" if tile.presplit else tile)
 
 
-@on_hopper
+@on_tensor_cores
 @pytest.mark.parametrize("layout", TRANSPOSES)
 def test_f16x3_on_small_integers(layout):
-    check(layout, [(1, 129, 127, 33, 1), (3, 301, 517, 259, 2)], precision="f16x3", tile="tensor_128x128_packed")
+    check(layout, [(1, 129, 127, 33, 1), (3, 301, 517, 259, 2)], precision="f16x3", tile=f"{OWN}_128x128_packed")
 
 
 def test_a_named_tile_is_the_kernel_that_runs():

@@ -7,7 +7,7 @@ from gemm.tuning import calibration, workloads
 
 
 def test_the_fit_recovers_a_gpu_that_follows_the_model():
-    truth = {name: 1.5 if "launch" in name else 0.8 for name in cost.fitted_weights()}
+    truth = {name: 1.5 if "launch" in name else 0.8 for name in cost.weights_for(H100)}
     samples, costs = [], []
     for shape in (case.shape for case in workloads.drawn(60, 0)):
         own = {

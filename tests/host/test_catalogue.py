@@ -10,7 +10,7 @@ from support import H100
 
 from gemm.base import memo
 from gemm.dispatch import bucket, candidates, catalogue, choice
-from gemm.dispatch.gpus import typical_gpus
+from gemm.dispatch.gpus import known_gpus, typical_gpus
 from gemm.dispatch.request import DEFAULT, Request
 from gemm.dispatch.shape import Shape
 from gemm.problem.layout import Layout
@@ -18,7 +18,7 @@ from gemm.problem.signature import Signature, problem_of
 from gemm.tuning import pruning, workloads
 
 sizes = st.integers(0, 17).flatmap(lambda bits: st.integers(2**bits // 2, 2**bits))
-gpus = st.sampled_from(list(typical_gpus().values()))
+gpus = st.sampled_from(list(known_gpus().values()))
 
 
 @st.composite

@@ -29,7 +29,7 @@ def refusal(arguments, monkeypatch, capsys):
 def test_tiles_lists_the_table_first_and_every_family_by_names_that_work(capsys):
     rows = output_of(capsys, "tiles")
     assert [row["name"] for row in rows[: len(gemm.tiles())]] == list(map(str, gemm.tiles()))
-    assert {row["family"] for row in rows} == {"simt", "small", "tensor"}
+    assert {row["family"] for row in rows} == {"simt", "small", "mma", "tensor"}
     assert all(str(gemm.plan(64, 64, 64, tile=row["name"], arch="sm_90").tile) == row["name"] for row in rows[::9])
 
 

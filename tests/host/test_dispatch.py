@@ -8,9 +8,10 @@ from support import H100
 
 import gemm
 from gemm.dispatch import candidates, choice, cost
-from gemm.dispatch.gpus import typical_gpus
+from gemm.dispatch.gpus import known_gpus
 from gemm.dispatch.request import Request
 from gemm.dispatch.shape import Shape
+from gemm.kernels.ampere import mma
 from gemm.kernels.common import arguments
 from gemm.kernels.families import FAMILIES, find_tile
 from gemm.kernels.family import Config
@@ -23,21 +24,21 @@ sizes = st.integers(0, 22).flatmap(lambda bits: st.integers(2**bits // 2, 2**bit
 
 
 @given(
-    sizes, sizes, sizes, st.sampled_from([1, 1, 3, 1000]), st.sampled_from(list(typical_gpus().values())), st.booleans()
+    sizes, sizes, sizes, st.sampled_from([1, 1, 3, 1000]), st.sampled_from(list(known_gpus().values())), st.booleans()
 )
 def test_every_problem_gets_a_program_that_fits_the_gpu(m, n, k, batch, gpu, ieee):
     if batch * (m * n + n * k + m * k) > 2**34:
         m, n = m % 4096, n % 4096
     problem = Shape(m, n, k, batch).storage.problem
     config = choice.choose(problem, gpu, Request("ieee" if ieee else "float32")).config
-    assert config.precision in (("ieee",) if ieee or gpu.arch != "sm_90" else ("ieee", "bf16x6", "float32"))
+    assert config.precision in (("ieee",) if ieee or not gpu.splitting_pays else ("ieee", "bf16x6", "float32"))
     assert find_tile(str(config.tile)) == config.tile
     for step in candidates.program(problem, config, gpu).launches:
         assert 0 < step.blocks < 2**31
         assert step.shared_bytes <= gpu.shared_bytes
 
 
-@given(sizes, sizes, sizes, st.sampled_from(TILES))
+@given(sizes, sizes, sizes, st.sampled_from(TILES + mma.TILES))
 def test_tensor_workspace_is_half_again_the_operands_plus_partial_sums(m, n, k, tile):
     m, n = m % 20000, n % 20000
     plan = gemm.plan(m, n, k, tile=tile, arch="sm_90")
@@ -78,11 +79,11 @@ def test_the_table_starts_with_seventeen_two_stage_tiles():
     assert len({tile for tile in gemm.tiles()[:17] if tile.stages == 2 and not tile.fault()}) == 17
 
 
-def test_large_products_use_tensor_cores_on_hopper_and_the_table_elsewhere():
-    assert gemm.plan(4096, 4096, 4096, arch="sm_90").precision == "float32"
-    assert gemm.plan(4096, 4096, 4096, arch="sm_80").tile in gemm.tiles()
+def test_a_gpu_without_the_instructions_is_told_what_they_need():
+    with pytest.raises(ValueError, match="sm_80 or newer, and Tesla T4 is sm_75"):
+        gemm.plan(64, 64, 64, precision="bf16x6", arch="sm_75")
     with pytest.raises(ValueError, match="needs a Hopper GPU"):
-        gemm.plan(64, 64, 64, precision="bf16x6", arch="sm_89")
+        gemm.plan(64, 64, 64, tile="tensor_64x64", arch="sm_89")
 
 
 def test_the_leanest_config_needs_no_workspace():
@@ -117,4 +118,4 @@ def test_every_tile_has_its_cost_weights(family):
         for arithmetic in family.arithmetics(tile):
             assert candidates.predict(problem, Config(tile, 3, arithmetic), H100) > 0
     with pytest.raises(LookupError, match="'new term' has no cost weight"):
-        cost.microseconds({"serial": {"new term": 1.0}}, cost.fitted_weights())
+        cost.microseconds({"serial": {"new term": 1.0}}, cost.weights_for(H100))

@@ -9,6 +9,7 @@ from support import REAL_GPU, integers
 import gemm
 from gemm.cli import main
 from gemm.dispatch import catalogue, cost
+from gemm.dispatch.gpus import typical_gpu
 from gemm.kernels.common.builder import Builder
 from gemm.kernels.common.schedule import Schedule, row_major, slice_length
 from gemm.kernels.common.source import Kernel
@@ -60,9 +61,9 @@ class Toy(Family):
 @pytest.fixture(autouse=True)
 def toy(monkeypatch):
     monkeypatch.setitem(FAMILIES, ToyTile, Toy())
-    monkeypatch.setitem(cost.fitted_weights(), "toy launch", 1.0)
-    part = {(ToyTile(32), "ieee"): ["NN"], **catalogue.part_for("sm_80")}
-    monkeypatch.setattr(catalogue, "part_for", lambda arch: part)
+    monkeypatch.setitem(cost.shipped_weights("sm_80"), "toy launch", 1.0)
+    part = {(ToyTile(32), "ieee"): ["NN"], **catalogue.part_for(typical_gpu("sm_80"))}
+    monkeypatch.setattr(catalogue, "part_for", lambda gpu: part)
     monkeypatch.setattr(catalogue, "_by_family", catalogue._by_family.__wrapped__)
     monkeypatch.setattr(catalogue, "sources", catalogue.sources.__wrapped__)
 

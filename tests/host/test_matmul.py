@@ -119,7 +119,7 @@ def test_without_a_gpu_one_warning_and_no_plans(no_gpu):
         lambda: gemm.tune(2, 2, 2),
         lambda: gemm.plan(2, 2, 2, arch="sm_90").run(4, 4, 4),
     ):
-        with pytest.raises(gemm.NoGpuError, match="driver 580"):
+        with pytest.raises(gemm.NoGpuError, match="needs an NVIDIA GPU"):
             needs_one()
 
 

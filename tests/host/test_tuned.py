@@ -107,7 +107,7 @@ def test_a_winner_must_beat_the_noise():
 
 
 def test_the_exhaustive_search_covers_the_table_and_the_pruned_one_the_users_tiles(tmp_path):
-    (path := tmp_path / "tiles.csv").write_text("m,n,warp_m,warp_n\n64,64,32,32\n")
+    (path := tmp_path / "tiles.csv").write_text("m,n,warp_m,warp_n\n64,64,16,32\n")
     gemm.load_tiles(path)
     pruned, everything = (search.configs_for(Shape(700, 900, 500), H100, exhaustive) for exhaustive in (False, True))
     assert pruned[0] == everything[0] == gemm.plan(700, 900, 500, arch="sm_90").config

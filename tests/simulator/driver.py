@@ -45,7 +45,7 @@ class Stream:
 
 class Driver:
     def __init__(self):
-        self.start_status, self.version = OK, 13000
+        self.start_status, self.version, self.name = OK, 13000, "NVIDIA H100 80GB HBM3"
         self.contexts = set()  # the devices that have one
         self.pinned = set()  # addresses of host memory that a copy reads only when its stream gets there
         self.allocations = {}  # by address: the bytes and their device
@@ -123,7 +123,7 @@ class Driver:
         return self._status(), index
 
     def cuDeviceGetName(self, length, device):
-        return OK, b"NVIDIA H100 80GB HBM3\0"
+        return OK, self.name.encode() + b"\0"
 
     def cuDeviceGetAttribute(self, attribute, device):
         return OK, ATTRIBUTES[attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
@@ -163,13 +163,16 @@ class Driver:
     # Kernels.
 
     def cuModuleLoadData(self, image):
-        return OK, (launches.Module(image.decode()), self._stack[-1])
+        return OK, (launches.module_of(image.decode()), self._stack[-1])
 
     def cuModuleGetFunction(self, module, name):
         if name.decode() not in module[0].kernels:
             return CUresult.CUDA_ERROR_NOT_FOUND, None
         self._kernels[handle := next(self._handles)] = (*module, name.decode())
         return OK, CUfunction(handle)
+
+    def cuModuleGetGlobal(self, module, name):
+        return OK, module[0].findings.ctypes.data, module[0].findings.nbytes
 
     def cuFuncGetName(self, function):
         return OK, self._kernels[int(function)][2].encode()
@@ -237,8 +240,12 @@ class Driver:
         self._streams[handle := next(self._handles)] = Stream(blocking=not flags)
         return OK, handle
 
+    def cuStreamDestroy(self, stream):
+        del self._streams[stream]
+        return (OK,)
+
     def cuStreamSynchronize(self, stream):
-        return self.cuCtxSynchronize()
+        return self.cuCtxSynchronize() if self.cuStreamQuery(stream)[0] or int(stream) <= LEGACY else (OK,)
 
     def cuStreamQuery(self, handle):
         stream = self._streams[handle or LEGACY]

@@ -8,7 +8,9 @@ from types import SimpleNamespace
 import numpy as np
 
 from gemm.fusion import lowering
+from gemm.kernels.ampere import probe
 from gemm.kernels.common.arguments import arguments_for
+from gemm.kernels.split.adder import ADDERS
 from gemm.kernels.split.preparation import Regions
 from gemm.problem.dtypes import numpy_dtype
 from gemm.problem.function import Function
@@ -51,6 +53,23 @@ def _struct(slots):
         for name, code, length in arguments.fields
     ]
     return np.dtype([(name, code, (slots, 5) if name == "extra_strides" else shape) for name, code, shape in fields])
+
+
+def module_of(source):
+    return Probe() if source == probe.SOURCE else Module(source)
+
+
+class Probe:
+    kernels, adder, rate = (probe.NAME,), ADDERS["Hopper"], 1300
+
+    def __init__(self):
+        self.findings = np.zeros(probe.COUNT + 1, np.float32)
+
+    def read(self, address):
+        return np.frombuffer(ctypes.string_at(address, probe.COUNT * probe.TRIAL.itemsize), probe.TRIAL)
+
+    def run(self, kernel, trials):
+        self.findings[:] = *probe.sums_by(self.adder, trials), self.rate
 
 
 class Module:

@@ -27,7 +27,7 @@ int cuLaunchKernelEx(const LaunchConfig* config, void* function, void** paramete
 typedef struct {
   const char* kernel; /* null ends a list */
   unsigned cubin, blocks, threads_x, threads_y, shared_bytes;
-  int swapped;
+  int swapped, may_start_early;
   unsigned char fixed[$fixed_bytes];
 } Launch;
 
@@ -63,7 +63,7 @@ static int enqueue(const Launch* launch, Arguments arguments, struct CUstream_st
   void *library, *kernel, *function, *parameters[] = {&arguments};
   LaunchAttribute early = {.id = PROGRAMMATIC_STREAM_SERIALIZATION, .value.allowed = 1};
   LaunchConfig config = {{launch->blocks, 1, 1}, {launch->threads_x, launch->threads_y, 1}, launch->shared_bytes,
-                         stream, &early, $starts_early};
+                         stream, &early, $starts_early && launch->may_start_early};
   if (launch->swapped) {
     const void* a = arguments.a;
     arguments.a = arguments.b, arguments.b = a;

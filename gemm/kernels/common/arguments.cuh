@@ -36,6 +36,13 @@ struct alignas(4 * kCount) Floats {
 
 inline unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
+// After a shuffle the compiler keeps the address, and does not derive it from a slow special register at every step.
+template <class Shared>
+Shared& dynamic_shared() {
+  extern __shared__ __align__(128) char memory[];
+  return *static_cast<Shared*>(__cvta_shared_to_generic(__shfl_sync(~0u, shared_address(memory), 0)));
+}
+
 // Divides numbers under 2^31 by a multiplication.
 struct Divisor {
   unsigned value, multiplier, shift;

@@ -11,7 +11,8 @@ from gemm.kernels.common.schedule import Schedule, row_major
 from gemm.kernels.common.source import Kernel
 from gemm.kernels.program import WORKSPACE_ALIGNMENT, Launch, Program
 from gemm.problem.dtypes import FLOAT_BYTES
-from gemm.problem.problem import Operand, Problem, ceil_div, round_up
+from gemm.problem.function import Function
+from gemm.problem.problem import Flattened, Operand, Problem, ceil_div, round_up
 
 MAX_WORK = 2**31 - 2**16
 HOT_BYTES, HOT_READERS = 16384, 256  # an operand this small, with this many blocks, must come through L1
@@ -44,37 +45,39 @@ class Builder:
         `fields` are those of the arguments that only some families use.
         """
         self._check(max(schedule.units, blocks := blocks or schedule.units))
-        fixed = self._arguments(schedule, swapped, schedule.slices, blocks=divisor(blocks), **fields)
+        fixed = self.arguments(schedule, swapped, schedule.slices, blocks=divisor(blocks), **fields)
         return Launch(kernel.source(self._problem), kernel.name, blocks, (threads, 1), shared_bytes, swapped, fixed)
 
-    def beside(self, other: Launch, kernel: Kernel, threads: int, shared_bytes: int, blocks: int) -> Launch:
-        """A launch with the other's arguments."""
+    def beside(
+        self, arguments: tuple[bool, bytes], kernel: Kernel, threads: int, shared_bytes: int, blocks: int
+    ) -> Launch:
+        """A launch with another's `swapped` and `fixed`."""
         self._check(blocks)
         source = kernel.source(self._problem)
-        return Launch(source, kernel.name, blocks, (threads, 1), shared_bytes, other.swapped, other.fixed)
+        return Launch(source, kernel.name, blocks, (threads, 1), shared_bytes, *arguments)
 
     def program(self, launches: Sequence[Launch]) -> Program:
         """The product, by these launches and the one that adds their slices."""
         p = self._problem
         if not p.outputs:
             return program_of(p, ())
-        ending = self._finish(self._slices) if self._slices > 1 else ()
+        ending = self.finish(self._slices) if self._slices > 1 else ()
         launches, size = ((*launches, *ending), self.workspace_size) if p.k else ((), 0)
-        return program_of(p, launches, size, partial(self._finish, 0))
+        return program_of(p, launches, size, partial(_finish_alone, p.function, p.flattened()))
 
     def _check(self, blocks: int) -> None:
         if blocks > MAX_WORK:
             raise ValueError(f"{self._problem} is too large for this tile: it makes over {MAX_WORK:,} blocks")
 
-    def _finish(self, slices: int) -> tuple[Launch]:
+    def finish(self, slices: int) -> tuple[Launch]:
         p, swapped = row_major(self._problem)
         lanes, kernel = finish.lanes(p, slices), finish.KERNEL
         across = finish.THREADS // lanes
         blocks = ceil_div(self._partial_size // finish.RUN, across)
-        fixed = self._arguments(Schedule(p, p.m, p.n, 1, p.batch[0]), swapped, slices)
+        fixed = self.arguments(Schedule(p, p.m, p.n, 1, p.batch[0]), swapped, slices)
         return (Launch(kernel.source(p), kernel.name, blocks, (across, lanes), 0, swapped, fixed),)
 
-    def _arguments(self, schedule: Schedule, swapped: bool, slices: int, **fields: Value) -> bytes:
+    def arguments(self, schedule: Schedule, swapped: bool, slices: int, **fields: Value) -> bytes:
         p = schedule.problem
         finished, finish_swapped = row_major(self._problem)
         pitch = round_up(finished.n, finish.RUN)
@@ -125,6 +128,10 @@ class Builder:
                 **fields,
             }
         )
+
+
+def _finish_alone(function: Function, flattened: Flattened) -> tuple[Launch]:
+    return Builder(Problem.unflattened(flattened, function), 1).finish(0)
 
 
 def program_of(

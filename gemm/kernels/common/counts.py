@@ -64,3 +64,11 @@ def finishing(schedule: Schedule, gpu: Gpu) -> dict[str, float]:
         "finish partials beyond L2": transfer(max(size * slices - PARTIALS_IN_L2, 0), gpu),
         "finish rounds": 0.1 * slices / finish.lanes(schedule.problem, slices),
     }
+
+
+def fills(schedule: Schedule, resident: int, gpu: Gpu) -> bool:
+    """Whether some SM must hold all the blocks that it can.
+
+    If not, blocks that start early crowd onto the first SMs that come free, and take up to twice as long.
+    """
+    return ceil_div(schedule.units, gpu.sms) >= resident

@@ -18,10 +18,6 @@ WAVES = 16  # of resident blocks; further work goes to the grid-stride loop
 SHORT, RAGGED, WHOLE = (1, 4, 1), (8, 1, 32), (2, 4, 32)
 
 
-def source(problem: Problem) -> str:
-    return _kernel(*_shape(problem)).source(problem)
-
-
 def sources(function: Function) -> list[str]:
     """For every shape and layout."""
     repeats = list(product(product((False, True), repeat=2), repeat=len(function.extra_bytes)))

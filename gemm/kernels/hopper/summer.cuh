@@ -100,7 +100,8 @@ struct Summer {
     }
     if (!nudges) return;
 #pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel) terms[panel].nudge(totals[panel], nudge_share<Bf16x6>(depth));
+    for (int panel = 0; panel < kPanels; ++panel)
+      terms[panel].nudge(totals[panel], nudge_share<Bf16x6::kDepth, false>(depth));
   }
 
   // Calls body(step, k, panel).

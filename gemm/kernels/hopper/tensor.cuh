@@ -21,13 +21,12 @@
 //              +-----------------------------------+
 #pragma once
 #include "cutlass/arch/reg_reconfig.h"
-#include "common/stash.cuh"
 #include "hopper/summer.cuh"
-#include "hopper/plain.cuh"
 #include "hopper/sample.cuh"
 #include "hopper/tasks.cuh"
-#include "hopper/tensor_store.cuh"
+#include "split/plain.cuh"
 #include "split/planes.cuh"
+#include "split/store.cuh"
 
 namespace gemm {
 
@@ -76,16 +75,13 @@ class Tensor {
   Shared& shared_;
   Ring<Config::kRawStages> raw_;
   Ring<Config::kPlaneStages> planes_;
-  bool f16_, gram_;
+  bool f16_;
   Sample sample_;
   unsigned sample_bit_ = 0;  // of the task at hand
 
  public:
   static void multiply(const Arguments& args) {
-    extern __shared__ __align__(128) char memory[];
-    // After a shuffle the compiler keeps the address, and does not derive it from a slow special register at every
-    // step.
-    Shared& shared = *static_cast<Shared*>(__cvta_shared_to_generic(__shfl_sync(~0u, shared_address(memory), 0)));
+    Shared& shared = dynamic_shared<Shared>();
     if (threadIdx.x == 0) {
       shared.raw_barriers.init(kRawThreads, 32 * kConsumerWarps + (kPresplit ? 0 : kRawThreads));
       shared.plane_barriers.init(kPresplit ? 1 : kRawThreads / 32, 32 * kConsumerWarps);
@@ -113,12 +109,11 @@ class Tensor {
         shared_(shared),
         raw_{shared.raw_barriers},
         planes_{shared.plane_barriers},
-        f16_(SplitB::are_f16(args)),
-        gram_(kPresplit && Gram::is_possible(args)) {}
+        f16_(SplitB::are_f16(args)) {}
 
   template <class Body>
   void each_work(Body body) {
-    Tasks<kM, kN>::each(args_, gram_, body);
+    Tasks<kM, kN>::each(args_, kPresplit && Gram::is_possible(args_), body);
   }
 
   bool is_short() const { return Config::kArithmetic != Arithmetic::guarded && args_.k <= kShortDepth; }
@@ -192,30 +187,25 @@ class Tensor {
     for (int left = work.k_count, depth; left > 0; left -= depth) {
       depth = min(left, args_.chain_length);
       SplitB::with_format(f16_, [&](auto format) {
-        if constexpr (format.kPlanes == Bf16x6::kPlanes) summer.sum(format, depth, care, totals);
-        else
-          summer.sum(format, depth, reciprocal_of_power(row_unscale(work, 0)),
-                     reciprocal_of_power(row_unscale(work, 1)), totals);
+        if constexpr (format.kPlanes == Bf16x6::kPlanes) {
+          summer.sum(format, depth, care, totals);
+        } else {
+          const float* unscales = RowNumbers{args_}.unscales_a(work.batch) + (work.row + upper_row());
+          summer.sum(format, depth, reciprocal_of_power(unscales[0]), reciprocal_of_power(unscales[8]), totals);
+        }
       });
       if (work.k_count > args_.chain_length) carry(left != work.k_count, left != depth, totals);
     }
-    bool mended = (!f16_ || Config::kArithmetic != Arithmetic::guarded) && mend(work, warp / 4, totals);
-    float unscale = mended ? 1 : kBf16Unscale * kBf16Unscale;
-    Unscales unscales{{unscale, unscale}};
-    if (f16_)
-      unscales = {{row_unscale(work, 0), row_unscale(work, 1)},
-                  RowNumbers{args_}.unscales_b(work.batch),
-                  nudge_share<F16x3>(work.k_count)};
     auto& all = reinterpret_cast<float (&)[kN / 2]>(totals);
+    bool mended =
+        Mender::template mend<Config::kArithmetic>(args_, work, f16_, warp / 4, warp / 4, shared_.patches, all, has);
+    auto unscales =
+        Unscales::of(args_, work, f16_, mended, work.row + upper_row(), nudge_share<F16x3::kDepth, true>(work.k_count));
     int row = work.row + warp * 16;
     if (row >= args_.m) return;
     if constexpr (kPresplit)
       if (work.mirrored) return Store::store_mirrored(args_, work, row, all, unscales, shared_.patches[warp]);
     Store::store(args_, work, row, all, unscales, shared_.patches[warp]);
-  }
-
-  float row_unscale(const Task& work, int lower) const {
-    return RowNumbers{args_}.unscales_a(work.batch)[work.row + upper_row() + 8 * lower];
   }
 
   // The second level of a long sum lies in the workspace, where each thread has its own places.
@@ -230,32 +220,6 @@ class Tensor {
       if (more) place[i * kThreads] = sums, sums = {};
       four[0] = sums.x, four[1] = sums.y, four[2] = sums.z, four[3] = sums.w;
     }
-  }
-
-  // Replaces the totals that are not finite, and no others, so that one row's Inf changes no bit of another's.
-  // If there are any, it undoes bf16x6's scale on the rest. Under f16x3 they are Inf or NaN at any scale.
-  bool mend(const Task& work, int warpgroup, Totals& totals) {
-    auto& all = reinterpret_cast<float (&)[kN / 2]>(totals);
-    float poison[4] = {};  // products of pairs say sooner that all is well, unless they overflow
-#pragma unroll
-    for (int i = 0; i < kN / 4; ++i) poison[i % 4] = fmaf(all[2 * i], all[2 * i + 1], poison[i % 4]);
-    if (!Mender::any(!isfinite(poison[0] + poison[1] + (poison[2] + poison[3])), warpgroup)) return false;
-    float found = 0;
-#pragma unroll
-    for (float total : all) found = fmaf(total, 0.0f, found);
-    if (!Mender::any(found != 0, warpgroup)) return false;
-    Stash<kN / 2> stash;
-    stash.keep([&](int i) { return all[i]; });
-#pragma unroll 1
-    for (int panel = 0; panel < kPanels && has_panel(work, panel); ++panel)
-      Mender::multiply(args_, work, work.row + 64 * warpgroup, work.col + panel * kPanel, warpgroup,
-                       shared_.patches[4 * warpgroup], [mine = stash.data() + panel * (kPanel / 2)](int i, float sum) {
-                         constexpr float kUnscale = Config::kArithmetic == Arithmetic::f16x3 ? 1 : kBf16Unscale;
-                         float total = mine[i];
-                         mine[i] = isfinite(total) ? total * (kUnscale * kUnscale) : sum;
-                       });
-    stash.each([&](int i, float total) { all[i] = total; });
-    return true;
   }
 
   // A warpgroup whose rows lie past the result only keeps the rings turning.

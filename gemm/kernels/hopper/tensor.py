@@ -1,43 +1,28 @@
 """The tiles of tensor.cuh, and what each makes of a block: its threads, registers, shared memory and source."""
 
-from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from gemm.kernels.common.source import Kernel, constants
 from gemm.kernels.program import PRODUCT
 from gemm.kernels.split import preparation
 from gemm.kernels.split.split import FORMATS, RAW_DEPTH
+from gemm.kernels.split.tile import WARP_ROWS, SplitTile, with_mirror_images
 from gemm.problem.dtypes import FLOAT_BYTES
-from gemm.problem.problem import ceil_div, power_of_two_from
+from gemm.problem.problem import power_of_two_from
 
-WARPGROUP_THREADS, WARPGROUP_ROWS, WARP_ROWS = 128, 64, 16
-MAX_PANEL = 128  # a thread holds a panel's sums beside the tile's totals
+WARPGROUP_THREADS, WARPGROUP_ROWS = 128, 64
 BARRIER_BYTES = 16  # of one stage: full and empty
 
 
-@dataclass(frozen=True)
-class TensorTile:
-    """`rows` of one operand, streamed as float32, against `width` rows of the other."""
-
-    rows: int
-    width: int
-    presplit: bool = False  # the other operand is split by a launch of its own; a name spells this "packed"
-    swapped: bool = False  # b is the streamed operand
-
-    @cached_property
-    def panels(self) -> int:
-        return ceil_div(self.width, MAX_PANEL)
-
-    @cached_property
-    def panel(self) -> int:
-        return self.width // self.panels
+class TensorTile(SplitTile):
+    prefix = "tensor"
 
     @cached_property
     def resident(self) -> int:
         """Blocks an SM. Two short ones hide each other's waits."""
         return 128 // self.rows
 
-    @cached_property
+    @property
     def threads(self) -> int:
         """A consumer warpgroup for every 64 rows, the loader, and the converter."""
         return WARPGROUP_THREADS * (self.rows // WARPGROUP_ROWS + 1 + (not self.presplit))
@@ -65,16 +50,14 @@ class TensorTile:
             + (raw + planes) * BARRIER_BYTES
         )
 
-    def __str__(self) -> str:
-        return f"tensor_{self.rows}x{self.width}{'_packed' * self.presplit}{'_swapped' * self.swapped}"
 
-
-_UNSWAPPED = (
-    *(TensorTile(64, width) for width in (16, 32, 64)),
-    *(TensorTile(128, width) for width in (8, 16, 32, 64, 96, 128)),
-    *(TensorTile(128, width, presplit=True) for width in (64, 128, 192, 256)),
+TILES = with_mirror_images(
+    (
+        *(TensorTile(64, width) for width in (16, 32, 64)),
+        *(TensorTile(128, width) for width in (8, 16, 32, 64, 96, 128)),
+        *(TensorTile(128, width, presplit=True) for width in (64, 128, 192, 256)),
+    )
 )
-TILES = tuple(tile for plain in _UNSWAPPED for tile in (plain, replace(plain, swapped=True)))
 
 
 @cache

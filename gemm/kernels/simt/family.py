@@ -25,7 +25,7 @@ class Simt(Family[Tile]):
     tile_type = Tile
     any_strides = False
     outruns_cublas = False
-    compile_seconds = 3.0
+    compile_seconds = 3.6
     named_split_k = 1
 
     def tiles(self) -> Sequence[Tile]:
@@ -60,7 +60,7 @@ class Simt(Family[Tile]):
         return shared_memory_fault(_shared_bytes(config.tile), gpu)
 
     def floor(self, problem: Problem, config: Config[Tile], gpu: Gpu) -> float:
-        return counts.floor_of(_schedule(problem, config.tile, config.split_k), 128, gpu)
+        return counts.floor_of(_schedule(problem, config.tile, config.split_k), gpu.lanes, gpu)
 
     def cost(self, problem: Problem, config: Config[Tile], gpu: Gpu) -> Cost:
         tile, schedule = config.tile, _schedule(problem, config.tile, config.split_k)
@@ -72,16 +72,25 @@ class Simt(Family[Tile]):
         a_bytes, b_bytes = counts.operand_bytes(p)
         reads, writes = transfer(a_bytes + b_bytes, gpu), transfer(counts.written_bytes(schedule), gpu)
         scalar_stores, fitted = counts.scalar_stores(schedule), _nearest_built_in(tile)
+        is_scalar = tile.stages > 2 or p.k % tile.threadblock[2] or p.a.is_ragged(p.m, p.k) or p.b.is_ragged(p.n, p.k)
+        sums = tile.warp[0] * tile.warp[1] // 32  # of a thread
+        loads = "scalar" if is_scalar or fitted.stages > 2 else "vector"
         return {
-            "serial": {"simt launch": 2.5, **counts.finishing(schedule, gpu)},
+            "serial": {
+                "simt launch": 2.5,
+                "simt late start": not counts.fills(schedule, _resident(tile), gpu),
+                "simt last stores": transfer(min(counts.written_bytes(schedule), gpu.sms * 2**17), gpu) / 2,
+                **counts.finishing(schedule, gpu),
+            },
             "arithmetic": {
-                f"simt {fitted} rate": per_sm * depth * m * n / 96 * cycle,
-                "simt transposing": per_sm * depth * along_k / 32 * cycle,
+                f"simt {fitted} {loads} rate": per_sm * depth * m * n / (0.75 * gpu.lanes) * cycle,
+                f"simt {loads} transposing": per_sm * depth * along_k / 32 * cycle,
                 "simt ragged stores": per_sm * m * n / 16 * cycle * scalar_stores,
-                "simt tile": per_sm * m * n / 16 * cycle,
+                f"simt tile of {max(sums, 32)} sums": per_sm * m * n / 16 * cycle,
             },
             "latency": {
-                f"simt {fitted} latency": rounds * depth * (60 + tile.warp[0] * tile.warp[1] / 32) * cycle,
+                f"simt {fitted} latency": rounds * depth * (60 + sums) * cycle,
+                "simt scalar latency": rounds * depth * 10 * cycle * bool(is_scalar),
                 "simt tile latency": rounds * 2000 * cycle,
             },
             "L2": {"simt fetches": counts.fetching(schedule, gpu)},
@@ -91,6 +100,7 @@ class Simt(Family[Tile]):
                 "simt ragged writes": writes * 3 * scalar_stores,
                 "simt short runs": transfer(a_bytes * p.a.along_rows + b_bytes * p.b.along_rows, gpu) / 4 * (p.k > 8),
                 "simt split sectors": writes * schedule.splits_sectors / 2,
+                "simt scalar reads": reads * bool(is_scalar) / 4,
                 "simt ragged reads": reads * p.a.is_ragged(p.m, p.k) / 4,
             },
         }
@@ -99,7 +109,8 @@ class Simt(Family[Tile]):
         tile, schedule = config.tile, _schedule(problem, config.tile, config.split_k)
         builder, kernel = Builder(problem, schedule.slices), _kernel(tile, schedule.problem.transposes)
         swapped = row_major(problem)[1]
-        return builder.program([builder.launch(kernel, schedule, swapped, tile.threads, _shared_bytes(tile))])
+        launch = builder.launch(kernel, schedule, swapped, tile.threads, _shared_bytes(tile))
+        return builder.program([launch._replace(may_start_early=counts.fills(schedule, _resident(tile), gpu))])
 
 
 def _schedule(problem: Problem, tile: Tile, split_k: int) -> Schedule:

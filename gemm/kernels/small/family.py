@@ -18,9 +18,9 @@ from gemm.kernels.small.tile import LONG, SHORT, THREADS, SmallTile, suited_to
 from gemm.problem.dtypes import FLOAT_BYTES
 from gemm.problem.problem import Problem, ceil_div, power_of_two_from
 
-STAGES = 3
+STAGES = 3  # where shared memory allows
 SLIGHT = 16  # a side this many times shorter than the other costs little, even if it is copied value by value
-SMALL_PRODUCT = 2**27  # flops up to which the family is considered for any shape
+SMALL_PRODUCT = 2**29  # flops up to which the family is considered for any shape
 
 
 class Small(Family[SmallTile]):
@@ -55,30 +55,34 @@ class Small(Family[SmallTile]):
         return filling_splits(count, (gpu.sms, 3 * gpu.sms, 6 * gpu.sms), problem.k, tile.k)
 
     def fault(self, problem: Problem, config: Config[SmallTile], gpu: Gpu) -> str | None:
-        return shared_memory_fault(_shared_bytes(_schedule(problem, config.tile, config.split_k), config.tile), gpu)
+        return shared_memory_fault(
+            _shared_bytes(_schedule(problem, config.tile, config.split_k), config.tile, gpu), gpu
+        )
 
     def floor(self, problem: Problem, config: Config[SmallTile], gpu: Gpu) -> float:
-        return counts.floor_of(_schedule(problem, config.tile, config.split_k), 128, gpu)
+        return counts.floor_of(_schedule(problem, config.tile, config.split_k), gpu.lanes, gpu)
 
     def cost(self, problem: Problem, config: Config[SmallTile], gpu: Gpu) -> Cost:
         return _cost(_schedule(problem, config.tile, config.split_k), config.tile, gpu)
 
     def program(self, problem: Problem, config: Config[SmallTile], gpu: Gpu) -> Program:
         tile, schedule = config.tile, _schedule(problem, config.tile, config.split_k)
-        builder, kernel = Builder(problem, schedule.slices), _kernel(tile, *_orders(schedule.problem, tile))
+        orders = _orders(schedule.problem, tile)
+        builder = Builder(problem, schedule.slices)
+        kernel = _kernel(tile, *orders, _stages(tile, orders, gpu), _resident(tile, orders, gpu))
         swapped = row_major(problem)[1]
-        return builder.program([builder.launch(kernel, schedule, swapped, THREADS, _shared_bytes(schedule, tile))])
+        return builder.program([builder.launch(kernel, schedule, swapped, THREADS, _shared_bytes(schedule, tile, gpu))])
 
 
 def _cost(schedule: Schedule, tile: SmallTile, gpu: Gpu) -> Cost:
     p, steps, cycle = schedule.problem, schedule.slice_length // tile.k, 1 / gpu.megahertz
-    per_sm, shared = ceil_div(schedule.units, gpu.sms), _shared_bytes(schedule, tile) + 1024
-    together = max(min(gpu.shared_bytes // shared, tile.resident), 1)
+    per_sm, shared, orders = ceil_div(schedule.units, gpu.sms), _shared_bytes(schedule, tile, gpu), _orders(p, tile)
+    together = min(gpu.blocks_within(shared), _resident(tile, orders, gpu))
     rounds, (rows, cols) = ceil_div(per_sm, together), tile.share
     copies = {False: 0.0, True: 0.0}  # floats a step, by whether they come one by one
     scattered = {False: 0.0, True: 0.0}  # bytes that are read in short runs, by whether those are whole cache lines
     short_lines = 0  # a step: each is a request of its own, though a warp could ask for 32 floats at once
-    orders, operand_bytes = _orders(p, tile), counts.operand_bytes(p)
+    operand_bytes = counts.operand_bytes(p)
     for x, size, whole, stored, along_k in zip(
         (p.a, p.b), (tile.m, tile.n), (p.m, p.n), operand_bytes, orders, strict=True
     ):
@@ -89,7 +93,7 @@ def _cost(schedule: Schedule, tile: SmallTile, gpu: Gpu) -> Cost:
         scattered[on_lines] += stored * 8 / run if run < line else 0
     products = steps * tile.sums * tile.k / THREADS
     instructions = {  # of one thread
-        f"multiply-adds {rows * cols}": products,
+        f"multiply-adds {rows * cols}": products * THREADS / gpu.lanes,
         "shared reads": products * (rows + cols) / (rows * cols),
         "vector copies": steps * copies[False] / THREADS * 2,
         "scalar copies": steps * copies[True] / THREADS * 6,
@@ -135,11 +139,18 @@ def _cost(schedule: Schedule, tile: SmallTile, gpu: Gpu) -> Cost:
 
 
 @cache
-def _kernel(tile: SmallTile, a_along_k: bool, b_along_k: bool) -> Kernel:
+def _kernel(tile: SmallTile, a_along_k: bool, b_along_k: bool, stages: int, resident: int) -> Kernel:
     sizes = (tile.group, tile.m, tile.n, tile.k, *tile.share)
-    parameters = (*sizes, a_along_k, b_along_k, THREADS, STAGES, _stage_bytes(tile, a_along_k, b_along_k))
+    parameters = (*sizes, a_along_k, b_along_k, THREADS, stages, _stage_bytes(tile, a_along_k, b_along_k))
     function = f"gemm::Small<{', '.join(f'{value:d}' for value in parameters)}>::multiply"
-    return Kernel.of(PRODUCT, '#include "small/small.cuh"\n', function, THREADS, tile.resident)
+    return Kernel.of(PRODUCT, '#include "small/small.cuh"\n', function, THREADS, resident)
+
+
+def _resident(tile: SmallTile, orders: tuple[bool, bool], gpu: Gpu) -> int:
+    """Blocks an SM, as far as registers go: small.cuh counts them."""
+    if tile.share[0] == 8 or gpu.capability < 80:
+        return 4
+    return 5 if tile.share == (4, 4) and all(orders) else 6
 
 
 def _schedule(problem: Problem, tile: SmallTile, split_k: int) -> Schedule:
@@ -164,6 +175,11 @@ def _stage_bytes(tile: SmallTile, a_along_k: bool, b_along_k: bool) -> int:
     return FLOAT_BYTES * tile.group * (floats(tile.m, a_along_k) + floats(tile.n, b_along_k))
 
 
-def _shared_bytes(schedule: Schedule, tile: SmallTile) -> int:
-    stages = min(STAGES, schedule.slice_length // tile.k)
-    return max(stages * _stage_bytes(tile, *_orders(schedule.problem, tile)), FLOAT_BYTES * tile.lanes * tile.sums)
+def _stages(tile: SmallTile, orders: tuple[bool, bool], gpu: Gpu) -> int:
+    return max(min(STAGES, gpu.shared_bytes // _stage_bytes(tile, *orders)), 1)
+
+
+def _shared_bytes(schedule: Schedule, tile: SmallTile, gpu: Gpu) -> int:
+    orders = _orders(schedule.problem, tile)
+    stages = min(_stages(tile, orders, gpu), schedule.slice_length // tile.k)
+    return max(stages * _stage_bytes(tile, *orders), FLOAT_BYTES * tile.lanes * tile.sums)

@@ -8,7 +8,8 @@
 //   the sums    [lane][matrix][row][column]
 //
 // Six blocks share an SM, which leaves a thread 80 registers: 16 for its 4 x 4 sums and 32 for four k of its rows and
-// columns. With 8 x 4 sums, which need 32 and 48, four blocks do, and a thread has 128.
+// columns. Reading both along k takes a few more addresses, so five blocks do. With 8 x 4 sums, which need 32 and 48,
+// or without cp.async, four blocks do, and a thread has 128.
 #pragma once
 #include "common/copy.cuh"
 #include "common/epilogue.cuh"

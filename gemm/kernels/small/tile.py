@@ -56,11 +56,6 @@ class SmallTile:
         products, copied = self.sums * self.k, self.group * (self.m + self.n) * self.k
         return 100 + (products * (1 + 2 * (rows + cols) / (rows * cols)) + 6 * copied) / THREADS
 
-    @cached_property
-    def resident(self) -> int:
-        """Blocks an SM, as far as registers go."""
-        return 4 if self.share[0] == 8 else 6
-
     def __str__(self) -> str:
         return f"small_{self.group}x{self.m}x{self.n}x{self.k}"
 

@@ -7,8 +7,6 @@
 
 namespace gemm {
 
-enum class Arithmetic { bf16x6, f16x3, guarded };
-
 template <Arithmetic kArithmetic, int kPanel>
 struct Planes {
   static constexpr int kDepth = kPresplitDepth;  // k is padded to a multiple of this
@@ -36,6 +34,12 @@ struct Planes {
   static const char* pieces(const Arguments& args, const Work& work, bool f16) {
     if (!are_packed(args, f16)) return in_workspace(args, work, f16);
     return args.packed_region<char>(kPlanesRegion) + offset(args, work.col / kPanel, work, f16);
+  }
+
+  // The chunks that lie before the first plane's at this k.
+  template <class Format>
+  static unsigned chunk_of(unsigned k) {
+    return k / Format::kDepth * (Format::kBytesPerRow / 16) + k % Format::kDepth / 8;
   }
 
   // Splits `b` into the workspace, one panel kDepth deep at a time, and looks for Gram matrices.
@@ -72,11 +76,9 @@ struct Planes {
       with_format(f16, [&](auto format) {
         using Format = decltype(format);
 #pragma unroll
-        for (int k = 0; k < kDepth; k += kRawDepth) {
-          int chunk = k / Format::kDepth * Format::kBytesPerRow / 16 + k % Format::kDepth / 8;
-          Tile::template split<Format>(tiles[k / kRawDepth], planes + chunk * kPanel, threadIdx.x,
+        for (int k = 0; k < kDepth; k += kRawDepth)
+          Tile::template split<Format>(tiles[k / kRawDepth], planes + chunk_of<Format>(k) * kPanel, threadIdx.x,
                                        [&](int pass) { return scales[pass]; });
-        }
       });
       __syncthreads();
     }

@@ -16,7 +16,7 @@ from gemm.kernels.gpu import Gpu
 from gemm.kernels.program import Launch
 from gemm.kernels.split import split
 from gemm.kernels.split.split import FORMATS, PIECE_BYTES, RAW_THREADS, is_scaled
-from gemm.problem.problem import Problem, ceil_div, round_up
+from gemm.problem.problem import Operand, Problem, ceil_div, round_up
 
 DEPTH = 64  # b's pieces are written this deep at a time, and k is padded to it
 PACKED_PANEL = 128  # the panel that gemm.pack prepares for
@@ -65,8 +65,7 @@ class Preparation:
             length = round_up(ceil_div(n, ceil_div(n, most)), width)
             self.parts = [range(first, min(first + length, n)) for first in range(0, n, length)]
         self._is_packed = bool(problem.packed[1]) and panel == PACKED_PANEL  # what gemm.pack made of b serves
-        self.surveyed_rows = prod(p.distinct(p.a)) * round_up(p.m, SURVEY_ROWS)
-        self.surveyed_rows += 0 if self._is_packed else self._b_count * round_up(n, SURVEY_ROWS)
+        self.surveyed_rows = _surveyed_rows(p, p.a, p.m) + (0 if self._is_packed else _surveyed_rows(p, p.b, n))
         is_square = p.m == n and p.flops
         self.gram_parts = min(ceil_div(GRAM_BLOCKS, p.count), ceil_div(n * p.k, panel * DEPTH)) if is_square else 0
 
@@ -94,11 +93,6 @@ class Preparation:
             return []
         return [self._problem.packed[1] + at for at in offsets_of(self.of_packing(self._problem).regions)[:-1]]
 
-    def fault(self) -> str | None:
-        if self._arithmetic == "guarded" and self._problem.k < GUARD_SAMPLE:
-            return f"the guard needs k of at least {GUARD_SAMPLE}"
-        return "the operands have over 2^31 rows and columns" if self.surveyed_rows >= 2**31 else None
-
     def cost(self, gpu: Gpu) -> dict[str, float]:
         """Serial terms."""
         (a_bytes, b_bytes), scaled, terms = counts.operand_bytes(self._problem), is_scaled(self._arithmetic), {}
@@ -112,13 +106,13 @@ class Preparation:
             terms["tally"] = counts.transfer(self.surveyed_rows * GUARD_SAMPLE * WORD_BYTES, gpu)
         return terms
 
-    def launches(self, builder: Builder, product: Launch, columns: range, gpu: Gpu) -> list[Launch]:
-        """Those that come before the launch that multiplies these columns."""
+    def launches(self, builder: Builder, arguments: tuple[bool, bytes], columns: range, gpu: Gpu) -> list[Launch]:
+        """Those that come before the launch that multiplies these columns, with its arguments."""
         p, rows, scaled, launches = self._problem, self.surveyed_rows, is_scaled(self._arithmetic), []
         survey, tally, presplit = _kernels(self._arithmetic, self._panel, p.a.along_rows, p.b.along_rows)
 
         def add(kernel: Kernel, blocks: int, shared_bytes: int = 0) -> None:
-            launches.append(builder.beside(product, kernel, RAW_THREADS, shared_bytes, blocks))
+            launches.append(builder.beside(arguments, kernel, RAW_THREADS, shared_bytes, blocks))
 
         if scaled and not columns.start:
             add(survey, rows // SURVEY_ROWS * ceil_div(p.k, SURVEY_SPAN), WORD_BYTES * SURVEY_ROWS * SURVEY_SPAN)
@@ -132,6 +126,18 @@ class Preparation:
 
     def _steps(self, columns: range) -> int:
         return self._b_count * ceil_div(len(columns), self._panel) * ceil_div(self._problem.k, DEPTH)
+
+
+def fault(problem: Problem, arithmetic: str) -> str | None:
+    p = problem
+    if arithmetic == "guarded" and p.k < GUARD_SAMPLE:
+        return f"the guard needs k of at least {GUARD_SAMPLE}"
+    rows = _surveyed_rows(p, p.a, p.m) + _surveyed_rows(p, p.b, p.n)
+    return "the operands have over 2^31 rows and columns" if rows >= 2**31 else None
+
+
+def _surveyed_rows(problem: Problem, x: Operand, rows: int) -> int:
+    return prod(problem.distinct(x)) * round_up(rows, SURVEY_ROWS)
 
 
 def alone(problem: Problem) -> Problem:

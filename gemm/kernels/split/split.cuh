@@ -7,6 +7,8 @@
 
 namespace gemm {
 
+enum class Arithmetic { bf16x6, f16x3, guarded };
+
 template <bool kIsF16, int kPlaneCount, int kStepDepth>
 struct Format {
   static constexpr int kPlanes = kPlaneCount;  // pieces a value

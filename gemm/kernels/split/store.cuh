@@ -1,6 +1,7 @@
-// Takes a warp's 16 x kN wgmma totals to the result: undoes the scales, and coalesces.
+// Takes a warp's 16 x kN totals to the result: undoes the scales, and coalesces.
 #pragma once
 #include "common/epilogue.cuh"
+#include "split/guard.cuh"
 #include "split/nudge.cuh"
 
 namespace gemm {
@@ -9,7 +10,15 @@ namespace gemm {
 struct Unscales {
   float rows[2];         // for its two rows
   const float* columns;  // for every column under f16x3, and else null
-  float nudge;           // f16x3's share; bf16x6 has had its own
+  float nudge;           // f16x3's share; bf16x6 has had its own, if it needs one
+
+  // For the result's `row` and the one 8 below.
+  static Unscales of(const Arguments& args, const Work& work, bool f16, bool mended, int row, float nudge) {
+    float unscale = mended ? 1 : kBf16Unscale * kBf16Unscale;
+    if (!f16) return {{unscale, unscale}};
+    const float* rows = RowNumbers{args}.unscales_a(work.batch) + row;
+    return {{rows[0], rows[8]}, RowNumbers{args}.unscales_b(work.batch), nudge};
+  }
 };
 
 // A thread's part of a patch of kRows x kCols. Patches go down, then across.

@@ -1,14 +1,15 @@
-// Plain float32 multiply-adds for a consumer warpgroup's 64 rows. Inf, NaN and overflow of the scaled values all end as
+// Plain float32 multiply-adds for a warpgroup's 64 rows. Inf, NaN and overflow of the scaled values all end as
 // a non-finite total, and this gives the right one.
 //
-// The loader has gone on to the next tile, so the warpgroup loads for itself, through a ring in its four patches:
+// The warpgroup loads for itself, through a ring in its four patches:
 //
 //   a stage    kDepth lines, one for each k    | a: 64 rows | b: kPanel columns | 4 of padding |
 //
 // A thread has 4 of its warp's 16 rows, and a run of columns in each block of 32. Its neighbours in a quad read the
 // same rows or the same columns, which halves the time of a read.
 #pragma once
-#include "common/copy.cuh"
+#include "common/stash.cuh"
+#include "split/split.cuh"
 
 namespace gemm {
 
@@ -33,6 +34,36 @@ class Plain {
   static int first_col(unsigned lane) { return lane / 2 % 8 * kRun; }
 
  public:
+  // Replaces the totals that are not finite, and no others, so that one row's Inf changes no bit of another's.
+  // If there are any, it undoes bf16x6's scale on the rest. Under f16x3 they are Inf or NaN at any scale.
+  // The totals are of the tile's 64 rows number `band`, and `patches` has one for each warp of the block.
+  template <Arithmetic kArithmetic, int kCount, class HasPanel>
+  static bool mend(const Arguments& args, const Work& work, bool f16, int band, int warpgroup,
+                   float (*patches)[kPatchFloats], float (&totals)[kCount], HasPanel has_panel) {
+    if (f16 && kArithmetic == Arithmetic::guarded) return false;
+    float poison[4] = {};  // products of pairs say sooner that all is well, unless they overflow
+#pragma unroll
+    for (int i = 0; i < kCount / 2; ++i) poison[i % 4] = fmaf(totals[2 * i], totals[2 * i + 1], poison[i % 4]);
+    if (!any(!isfinite(poison[0] + poison[1] + (poison[2] + poison[3])), warpgroup)) return false;
+    float found = 0;
+#pragma unroll
+    for (float total : totals) found = fmaf(total, 0.0f, found);
+    if (!any(found != 0, warpgroup)) return false;
+    Stash<kCount> stash;
+    stash.keep([&](int i) { return totals[i]; });
+#pragma unroll 1
+    for (int panel = 0; panel < 2 * kCount / kPanel && has_panel(panel); ++panel)
+      multiply(args, work, work.row + 64 * band, work.col + panel * kPanel, warpgroup, patches[4 * warpgroup],
+               [mine = stash.data() + panel * (kPanel / 2)](int i, float sum) {
+                 constexpr float kUnscale = kArithmetic == Arithmetic::f16x3 ? 1 : kBf16Unscale;
+                 float total = mine[i];
+                 mine[i] = isfinite(total) ? total * (kUnscale * kUnscale) : sum;
+               });
+    stash.each([&](int i, float total) { totals[i] = total; });
+    return true;
+  }
+
+ private:
   // Whether any thread of the warpgroup says so. Each warpgroup has a barrier of its own.
   static bool any(bool mine, int warpgroup) {
     int found;
@@ -77,7 +108,6 @@ class Plain {
     rearrange(sums, stages + thread / 32 * kPatchFloats, thread % 32, give);
   }
 
- private:
   static void meet(int warpgroup) { asm volatile("barrier.cta.sync.aligned %0, 128;" ::"r"(1 + warpgroup) : "memory"); }
 
   static void add_stage(const float* stage, unsigned thread, Mine& sums) {
