@@ -26,6 +26,7 @@ ARCHS = {
 }  # each part of the table, and the GPU that it is made for
 PROBLEMS, LEAST_PROBLEMS = 12_000, 1000
 SECONDS = 100  # that a part's kernels may take to compile on one core, helpers aside
+SIMT_ALLOWANCE = 1.5  # times that, for a GPU that has only the SIMT tiles, which compile slowly
 LEAST_WINS = 3  # of a tile that is considered at all
 LEAST_SHARE = 0.1  # of the problems that its family wins, since loading a family costs every program
 WORST = 3.0  # a kernel that takes this many times the best one's time counts as none
@@ -83,7 +84,8 @@ def _part(sample: Sequence[Problem], pool: list[Offer], times: np.ndarray, gpu: 
     names = [catalogue.example(offer, name, gpu).launches[-1].source for name in TRANSPOSES for offer in pool]
     _, first, kernels = np.unique(names, return_index=True, return_inverse=True)
     by_layout = [losses[layouts == layout] for layout in range(len(TRANSPOSES))]
-    chosen = _select(by_layout, kernels.reshape(len(TRANSPOSES), -1), prices[first % len(pool)])
+    prices = prices[first % len(pool)] / (1 if gpu.splitting_pays else SIMT_ALLOWANCE)
+    chosen = _select(by_layout, kernels.reshape(len(TRANSPOSES), -1), prices)
     need = np.bincount(np.where(chosen[layouts], times, inf).argmin(1), best[:, 0] ** LENGTH)
     order = np.argsort(-need, kind="stable")
     return {pool[number]: list(compress(TRANSPOSES, chosen[:, number])) for number in order if need[number]}

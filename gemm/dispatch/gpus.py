@@ -51,5 +51,6 @@ def as_older(gpu: Gpu, arch: str) -> Gpu:
         name=f"{gpu.name} as {arch}",
         capability=possible[arch].capability,
         shared_bytes=possible[arch].shared_bytes,
+        tensor_rate=gpu.tensor_rate if possible[arch].tensor_rate else 0,
         real_capability=gpu.capability,
     )

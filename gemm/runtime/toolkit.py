@@ -43,9 +43,7 @@ def chosen() -> Toolkit:
     majors = sorted(_WHEELS, key=lambda major: major != driver.CUDA_VERSION // 1000)
     whole = [found for major in majors if (found := _installed(major))]
     if not whole:
-        raise CompileError(
-            "no NVRTC has its own headers: pip install 'cuda-toolkit[nvrtc,cudart,cccl]>=12.8'"
-        )
+        raise CompileError("no NVRTC has its own headers: pip install 'cuda-toolkit[nvrtc,cudart,cccl]>=12.8'")
     offered = driver_major()
     if usable := [found for found in whole if found.release[0] <= (offered or found.release[0])]:
         return usable[0]

@@ -103,11 +103,11 @@ def test_pruning_keeps_within_its_seconds_and_serves_every_layout(monkeypatch):
     monkeypatch.setattr(pruning, "LEAST_WINS", 1)
     parts = pruning.parts(pruning.problems(48, 0))
     assert len(catalogue.as_csv(parts).splitlines()) == 1 + sum(map(len, parts.values()))
-    for part in parts.values():
+    for name, part in parts.items():
         kernels = {
             catalogue.example(offer, transposes, H100).launches[-1].source: pruning.family_of(offer[0]).compile_seconds
             for offer, layouts in part.items()
             for transposes in layouts
         }
-        assert 5 < sum(kernels.values()) <= 14
+        assert 5 < sum(kernels.values()) <= (21 if name == catalogue.CUDA_CORES else 14)
         assert len(set().union(*part.values())) == 4

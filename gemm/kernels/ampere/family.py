@@ -8,7 +8,7 @@ from gemm.kernels.common.builder import Builder
 from gemm.kernels.common.counts import transfer
 from gemm.kernels.common.schedule import Schedule
 from gemm.kernels.family import Config, Cost
-from gemm.kernels.gpu import Gpu
+from gemm.kernels.gpu import MOST_MMA_RATE, Gpu
 from gemm.kernels.program import Launch
 from gemm.kernels.split.costs import memory_cost
 from gemm.kernels.split.family import SplitFamily
@@ -52,7 +52,9 @@ class Ampere(SplitFamily[MmaTile]):
         kind = f"{tile.rows} x {tile.width}{' presplit' * tile.presplit} {pieces.name}"
         b_rows = tile.width * (not tile.presplit)
         stores = tile.rows / 12 * min(tile.width, round_up(p.n, 32) / max(ceil_div(p.n, tile.width), 1))
-        products = steps * RAW_DEPTH * tile.rows * tile.width * pieces.products / gpu.mma_rate
+        count = steps * RAW_DEPTH * tile.rows * tile.width * pieces.products
+        # What a tile's products take beyond their peak does not grow with slower tensor cores, so those count apart.
+        products, slower = count / MOST_MMA_RATE, count / gpu.mma_rate - count / MOST_MMA_RATE
         cycles = {  # of one unit of work, beside its products
             "splitting": steps * (tile.rows + 2 * b_rows) * 128 / gpu.lanes,
             "step": steps * 50,
@@ -78,12 +80,13 @@ class Ampere(SplitFamily[MmaTile]):
             },
             "arithmetic": {
                 f"mma {kind} products": per_sm * products * cycle,
-                **{f"mma {name}": per_sm * count * cycle / 2 for name, count in cycles.items()},
+                "mma slower products": per_sm * slower * cycle,
+                **{f"mma {name}": per_sm * own * cycle / 2 for name, own in cycles.items()},
             },
             "latency": {
                 f"mma {kind} latency": rounds * (products + 200 * steps) * cycle,
                 "mma first read": rounds * 1500 * cycle,
-                **{f"mma {name} latency": rounds * count * cycle for name, count in cycles.items()},
+                **{f"mma {name} latency": rounds * own * cycle for name, own in cycles.items()},
             },
             **memory_cost(self.name, schedule, tile, p.a.along_rows and p.k > 256, gpu),
         }
