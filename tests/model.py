@@ -49,7 +49,7 @@ class Kernel(NamedTuple):
 
     def f16x3(self, a, b):
         exponents = [np.maximum(np.frexp(abs(x).max(1))[1] - 1, -112) for x in (a, b.T)]
-        depth, units = (64, 3.3) if self.family == "tensor" else (32, 2.3)
+        depth, units = (64, 3.3) if self.family == "tensor" else (32, 2.5)
         return _multiply(a, b.T, *(2.0 ** (14 - e) for e in exponents), "float16", depth, units, self._chained)
 
     def bf16x6(self, a, b):
@@ -57,9 +57,13 @@ class Kernel(NamedTuple):
         if self.family == "tensor":
             return _multiply(a, b.T, *lifts, "bfloat16", 32, 1.8 * (a.shape[1] > SHORT), self._chained)
         both_signs = np.signbit(a).any() and not np.signbit(a).all()  # the kernel asks this of each warp's step
-        is_square = len(a) == b.shape[1] and self.family == "mma"
-        run = 8 if a.shape[1] < SAMPLE and (is_square or not both_signs) else 16
-        return _multiply(a, b.T, *lifts, "bfloat16", 32, 0, partial(self._apart, run))
+        symmetric = self.family == "mma" and np.array_equal(a, b.T)
+        run = 8 if a.shape[1] < SAMPLE and (symmetric or not both_signs) else 16
+        result = _multiply(a, b.T, *lifts, "bfloat16", 32, 0, partial(self._apart, run))
+        last = (a.shape[1] - 1) // 32 * 32
+        rows, cols = ((x[:, last : last + 2] != 0).sum(1) == 2 for x in (a, b.T))
+        moved = (a.shape[1] >= SAMPLE) & np.outer(rows, cols) & (result.view(np.int32) & 7 == 7)
+        return (result.view(np.int32) + moved).view(np.float32)
 
     def _chained(self, x, y, dtype):
         total = np.zeros(())

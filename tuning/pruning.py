@@ -19,14 +19,10 @@ from gemm.kernels.gpu import Gpu
 from gemm.problem.problem import TRANSPOSES, Problem
 from gemm.tuning import workloads
 
-ARCHS = {
-    "sm_90": "H100",
-    "sm_80": "A100",
-    catalogue.CUDA_CORES: "RTX 4090",
-}  # each part of the table, and the GPU that it is made for
+ARCHS = {"sm_90": "H100", "sm_80": "A100", catalogue.CUDA_CORES: "RTX 4090"}  # the GPU that each part is made for
 PROBLEMS, LEAST_PROBLEMS = 12_000, 1000
 SECONDS = 100  # that a part's kernels may take to compile on one core, helpers aside
-SIMT_ALLOWANCE = 1.5  # times that, for a GPU that has only the SIMT tiles, which compile slowly
+ALLOWANCE = 1.3  # times that, in the parts whose kernels need CUTLASS's heavy headers
 LEAST_WINS = 3  # of a tile that is considered at all
 LEAST_SHARE = 0.1  # of the problems that its family wins, since loading a family costs every program
 WORST = 3.0  # a kernel that takes this many times the best one's time counts as none
@@ -49,6 +45,7 @@ def parts(sample: Sequence[Problem]) -> dict[str, Part]:
     found = {}
     for name, arch in ARCHS.items():
         gpu = typical_gpu(arch)._replace(name="")  # which has no weights of the user's
+        gpu = gpu._replace(tensor_rate=0) if name == catalogue.CUDA_CORES else gpu
         pool = _pool(sample, gpu)
         found[name] = _part(sample, pool, np.array([_times(problem, pool, gpu) for problem in sample]), gpu)
     return found
@@ -84,7 +81,7 @@ def _part(sample: Sequence[Problem], pool: list[Offer], times: np.ndarray, gpu: 
     names = [catalogue.example(offer, name, gpu).launches[-1].source for name in TRANSPOSES for offer in pool]
     _, first, kernels = np.unique(names, return_index=True, return_inverse=True)
     by_layout = [losses[layouts == layout] for layout in range(len(TRANSPOSES))]
-    prices = prices[first % len(pool)] / (1 if gpu.splitting_pays else SIMT_ALLOWANCE)
+    prices = prices[first % len(pool)] / (1 if gpu.capability == 90 else ALLOWANCE)
     chosen = _select(by_layout, kernels.reshape(len(TRANSPOSES), -1), prices)
     need = np.bincount(np.where(chosen[layouts], times, inf).argmin(1), best[:, 0] ** LENGTH)
     order = np.argsort(-need, kind="stable")

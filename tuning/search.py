@@ -31,7 +31,7 @@ def configs_for(shape: Shape, gpu: Gpu, exhaustive: bool, request: Request | Non
     problem, request = shape.storage.problem, request or Request.of(shape.precision)
     ranked = candidates.ranked(problem, gpu, candidates.candidates(problem, gpu, request))
     found = [config for _, config in ranked]
-    further = [tile for family in FAMILIES.values() for tile in family.tiles_to_tune(exhaustive)]
+    further = [tile for family in FAMILIES.values() for tile in family.tiles_to_tune(exhaustive, gpu)]
     if exhaustive:
         further += [config.tile for config in found]
     else:

@@ -34,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             for path in options.tiles:
                 gemm.load_tiles(path)
             return int(options.command(options) or 0)
-    except (ValueError, TypeError, OSError, MemoryError, gemm.NoGpuError) as error:
+    except (ValueError, TypeError, OSError, MemoryError, gemm.NoGpuError, gemm.CompileError) as error:
         print(f"gemm: {error}", file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:

@@ -54,9 +54,7 @@ def layouts_of(options: Namespace) -> tuple[str, ...]:
 
 def add_arch(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--arch",
-        "--gpu",
-        help=f"such as sm_80 or 'RTX 4090'; by default this machine's, or else {DEFAULT_ARCH}",
+        "--arch", "--gpu", help=f"such as sm_80 or 'RTX 4090'; by default this machine's, or else {DEFAULT_ARCH}"
     )
 
 

@@ -58,12 +58,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--samples", type=Path, metavar="FILE", help="also save the timings")
     task = parser.add_mutually_exclusive_group()
-    task.add_argument(
-        "--output",
-        type=Path,
-        metavar="FILE",
-        help="write the weights here, and do not keep them",
-    )
+    task.add_argument("--output", type=Path, metavar="FILE", help="write the weights here, and do not keep them")
     task.add_argument("--judge", action="store_true", help="hold the weights against an exhaustive search")
     task.add_argument(
         "--catalogue", type=Path, metavar="FILE", help="choose the default kernels by the shipped weights; needs no GPU"

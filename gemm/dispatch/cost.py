@@ -14,7 +14,6 @@ SHARPNESS = 4  # how nearly the slowest of several limits alone decides the time
 
 Weights = Mapping[str, float]
 
-
 _by_gpu = memo.shared()
 
 

@@ -69,7 +69,7 @@ class Family(ABC, Generic[TileType]):
         """The tile that runs the transposed problem by the same kernel."""
         return tile
 
-    def tiles_to_tune(self, exhaustive: bool) -> Sequence[TileType]:
+    def tiles_to_tune(self, exhaustive: bool, gpu: Gpu) -> Sequence[TileType]:
         """The tiles that the tuner tries whatever the cost model says of them."""
         return self.tiles() if exhaustive else ()
 

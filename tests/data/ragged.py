@@ -1,4 +1,9 @@
-"""For compute-sanitizer on Hopper: each kernel family at ragged sizes, on allocations that end with their arrays."""
+"""For compute-sanitizer on Hopper: each kernel family at ragged sizes, on allocations that end with their arrays.
+
+The argument `short` leaves out the long sums, on which racecheck takes minutes.
+"""
+
+import sys
 
 import numpy as np
 from cuda.bindings import driver
@@ -8,7 +13,8 @@ from gemm.runtime.calling import checked
 from gemm.runtime.device import get_device
 from gemm.runtime.memory import download
 
-BATCH = 2
+BATCH, LONG = 2, "short" not in sys.argv
+SIZES = [(131, 69, 261, False), (132, 68, 264, True), (131, 68, 264, False)] + [(9, 7, 8300, False)] * LONG
 KERNELS = [
     {"tile": "64x64x8_32x64x8_2", "split_k": 1},
     {"tile": "128x128x8_32x64x8_4", "split_k": 3},
@@ -34,12 +40,7 @@ def upload(x):
 
 with get_device():
     for options in KERNELS:
-        for m, n, k, transposed in (
-            (131, 69, 261, False),
-            (132, 68, 264, True),
-            (131, 68, 264, False),
-            (9, 7, 8300, False),
-        ):
+        for m, n, k, transposed in SIZES:
             plan = gemm.plan(m, n, k, trans_a=transposed, trans_b=transposed, batch=BATCH, **options)
             a, b, out = (np.ones(BATCH * size, np.float32) for size in (m * k, k * n, m * n))
             a[-1] = np.inf
@@ -48,7 +49,8 @@ with get_device():
             download(pointers[2], out, 0)
             assert (out[:-n] == k + 1).all()
             assert np.isinf(out[-n:]).all()
-        side, k = 141, 4200 if "packed" in options["tile"] else 261  # a Gram matrix, with a second level under bf16x6
+        # A Gram matrix, with a second level under bf16x6.
+        side, k = 141, 4200 if LONG and "packed" in options["tile"] else 261
         plan, x = gemm.plan(side, side, k, trans_b=True, **options), np.ones(side * k, np.float32)
         out = upload(result := np.zeros(side * side, np.float32))
         plan.run(upload(x), upload(x), out, workspace=upload(np.empty(plan.workspace_size, np.uint8)))

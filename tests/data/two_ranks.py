@@ -3,6 +3,7 @@
 import copy
 import os
 import sys
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -10,6 +11,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Replicate, Shard
 
 import gemm
+from gemm.runtime import executable
 
 rank = int(os.fork() == 0)
 torch.cuda.set_device(0)
@@ -24,10 +26,11 @@ with gemm.torch.enabled():
     parallel = torch.nn.parallel.DistributedDataParallel(model)
     parallel(x[rank]).square().mean().backward()
     mesh = DeviceMesh.from_group(dist.group.WORLD, "cuda")
-    sharded = DTensor.from_local(x[rank], mesh, [Shard(0)]) @ DTensor.from_local(x[0], mesh, [Replicate()])
+    with mock.patch.object(executable, "cuLaunchKernelEx", wraps=executable.cuLaunchKernelEx) as launch:
+        sharded = DTensor.from_local(x[rank], mesh, [Shard(0)]) @ DTensor.from_local(x[0], mesh, [Replicate()])
 torch.testing.assert_close(model.weight.grad, alone.weight.grad)
 torch.testing.assert_close(sharded.to_local(), product, atol=1e-3, rtol=0)
-assert not sharded.to_local().equal(product), "the product was not routed"
+assert launch.called, "the product was not routed"
 print("agrees", flush=True)
 dist.destroy_process_group()
 if rank == 0:

@@ -109,5 +109,6 @@ def test_pruning_keeps_within_its_seconds_and_serves_every_layout(monkeypatch):
             for offer, layouts in part.items()
             for transposes in layouts
         }
-        assert 5 < sum(kernels.values()) <= (21 if name == catalogue.CUDA_CORES else 14)
+        assert 5 < sum(kernels.values()) <= 14 * (1 if name == "sm_90" else pruning.ALLOWANCE)
         assert len(set().union(*part.values())) == 4
+    assert {arithmetic for _, arithmetic in parts[catalogue.CUDA_CORES]} == {"ieee"}

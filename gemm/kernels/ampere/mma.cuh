@@ -120,6 +120,10 @@ class Mma {
     constexpr int kAhead = kStages - kPresplit;
 #pragma unroll 1
     for (int stage = 0; stage < kAhead; ++stage) load(stage * kRawDepth, stage);
+    // One large product cuts all that are added with it. If they have one sign, they are all cut the same way, and a
+    // short sum has no rounding errors to hide that behind. The tiles of a symmetric result must all do alike.
+    bool is_short = Config::kArithmetic == Arithmetic::bf16x6 && args.k < kGuardSample;
+    bool symmetric = is_short && !kPresplit && args.m == args.n && Gram::may_hold(args, work.batch);
 #pragma unroll 1
     for (int k = 0, stage = 0; k < depth; k += kRawDepth, stage = stage + 1 == kStages ? 0 : stage + 1) {
       await_copies<kAhead - 1>();
@@ -140,18 +144,34 @@ class Mma {
       }
       if (!kPresplit) __syncthreads(), load(k + kAhead * kRawDepth, stage);
       const uint4* panel = shared.planes[kPresplit ? stage : 0];
-      if (needs_short_runs(args, step)) step.template multiply<8>(panel, args.n - work.col, totals);
+      if (is_short && (symmetric || !step.has_both_signs()))
+        step.template multiply<8>(panel, args.n - work.col, totals);
       else step.template multiply<16>(panel, args.n - work.col, totals);
     }
+    int last = (depth - 1) / kRawDepth % kStages;
+    if (!kIsF16 && args.k >= kGuardSample) nudge(shared.raw[last], shared.planes[kPresplit ? last : 0], totals);
   }
 
-  // One large product cuts all that are added with it. If they have one sign, they are all cut the same way, and a
-  // short sum has no rounding errors to hide that behind. A square result may be symmetric, so all its tiles must do
-  // alike.
-  template <class Step>
-  static bool needs_short_runs(const Arguments& args, const Step& step) {
-    return Config::kArithmetic == Arithmetic::bf16x6 && args.k < kGuardSample &&
-           (!step.has_both_signs() || (!kPresplit && args.m == args.n));
+  // bf16x6 drifts so little that it moves only an eighth of its totals, by one place. The first two k of the last step
+  // must show that a total has two terms, or it may be a copy.
+  static void nudge(const float* raw, const uint4* panel, Totals& totals) {
+    bool dense_rows[2 * kBands];
+#pragma unroll
+    for (int i = 0; i < 2 * kBands; ++i) {
+      float values[2];
+      A::template read<2>(raw, A::at(upper_row(), 0), below(i), 0, values);
+      dense_rows[i] = values[0] != 0 && values[1] != 0;
+    }
+#pragma unroll
+    for (int j = 0; j < kN / 4; ++j) {
+      unsigned pair = panel[j / 2 * 8 + j % 2 + threadIdx.x % 4 * 2].x;
+      bool dense = (pair & 0x7FFF) && (pair & 0x7FFF0000);
+#pragma unroll
+      for (int i = 0; i < 2 * kBands; ++i) {
+        float& total = totals[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2];
+        if (dense && dense_rows[i] && (~__float_as_uint(total) & 7) == 0) total = fmaf(total, 0x1.4p-24f, total);
+      }
+    }
   }
 
   template <class Format>

@@ -12,7 +12,7 @@ namespace gemm {
 //   f16x3     low = the two lesser products;  total += low, with the high pieces' products added by the tensor core
 //   bf16x6    low = the five lesser products; total += (low + the high pieces' first 16 k) + their last 16 k
 //
-// Sixteen products of bfloat16 values seldom have bits to lose, so bf16x6 needs no nudge here.
+// Sixteen products of bfloat16 values seldom have bits to lose, so bf16x6 needs only a slight nudge here.
 // With kSymmetric, high times low and low times high are summed apart, so that swapping the operands changes no bit.
 template <class Format, int kBands, int kPanel, bool kSymmetric>
 class MmaStep {

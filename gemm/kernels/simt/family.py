@@ -48,7 +48,7 @@ class Simt(Family[Tile]):
         rows, cols = 2 * max(p.m, 8), 2 * max(p.n, 32)
         return [x for x in among or table.built_in() if x.threadblock[0] < rows and x.threadblock[1] < cols]
 
-    def tiles_to_tune(self, exhaustive: bool) -> Sequence[Tile]:
+    def tiles_to_tune(self, exhaustive: bool, gpu: Gpu) -> Sequence[Tile]:
         """The user's own are always among them."""
         return self.tiles()[0 if exhaustive else len(table.built_in()) :]
 

@@ -46,7 +46,7 @@ class Small(Family[SmallTile]):
             return likeliest(among, p, gpu)
         return suited_to(*(min(power_of_two_from(size), LONG) for size in (p.batch[0], p.m, p.n, p.k)))
 
-    def tiles_to_tune(self, exhaustive: bool) -> list[SmallTile]:
+    def tiles_to_tune(self, exhaustive: bool, gpu: Gpu) -> list[SmallTile]:
         """None: there are hundreds, and only those that suit the problem's sizes can win."""
         return []
 

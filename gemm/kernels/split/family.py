@@ -62,6 +62,9 @@ class SplitFamily(Family[TileType]):
 
         return [tile for tile in among or self.tiles() if suits(tile)] if self.is_native(gpu) else []
 
+    def tiles_to_tune(self, exhaustive: bool, gpu: Gpu) -> Sequence[TileType]:
+        return super().tiles_to_tune(exhaustive and self.is_native(gpu), gpu)
+
     def splits(self, problem: Problem, tile: TileType, arithmetic: str, gpu: Gpu) -> list[int]:
         """Besides those that fill the GPU, those that do so with slices too short to need a second level."""
         slots = gpu.sms * self.resident(tile, gpu)

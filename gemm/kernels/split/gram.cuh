@@ -21,6 +21,15 @@ struct Gram {
     return has_equal(args, first, first + args.gram_parts, args.gram_parts);
   }
 
+  // For a square result. A few scattered values tell most operands apart, and every warp asks for the same ones.
+  static bool may_hold(const Arguments& args, const BatchIndex& at) {
+    const Strides &sa = args.a_strides, &sb = args.b_strides;
+    unsigned scattered = threadIdx.x % 32 * 2654435761u, row = __umulhi(scattered, args.m),
+             k = __umulhi(scattered * 40503u, args.k);
+    return __all_sync(~0u, same_value(args.a[at.offset(sa.batch) + row * sa.row + k * sa.col],
+                                      args.b[at.offset(sb.batch) + row * sb.row + k * sb.col]));
+  }
+
   // The launch's first blocks do nothing else.
   static int blocks(const Arguments& args) { return args.first_col ? 0 : min(verdict_count(args), kGramBlocks); }
 
@@ -32,14 +41,10 @@ struct Gram {
       int number = task / args.gram_parts, rest = number / args.batch[0];
       BatchIndex at{{number % args.batch[0], rest % args.batch[1], rest / args.batch[1]}};
       const Strides &sa = args.a_strides, &sb = args.b_strides;
-      const float *a = args.a + at.offset(sa.batch), *b = args.b + at.offset(sb.batch);
-      bool equal = a == b && sa.row == sb.row && sa.col == sb.col;
-      if (!equal) {  // a few scattered values tell most operands apart
-        unsigned scattered = threadIdx.x % 32 * 2654435761u, row = __umulhi(scattered, args.m),
-                 k = __umulhi(scattered * 40503u, args.k);
-        equal = __all_sync(~0u, same_value(a[row * sa.row + k * sa.col], b[row * sb.row + k * sb.col])) &&
+      bool equal = args.a + at.offset(sa.batch) == args.b + at.offset(sb.batch) && sa.row == sb.row && sa.col == sb.col;
+      if (!equal)
+        equal = may_hold(args, at) &&
                 part_is_equal<kRows, kAlongKA, kAlongKB>(args, at, task % args.gram_parts, tile_a, tile_b);
-      }
       if (threadIdx.x == 0) args.region<int>(kVerdictsRegion)[task] = equal;
     }
   }

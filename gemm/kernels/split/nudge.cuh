@@ -16,7 +16,7 @@ inline float nudged(float sum, float share, unsigned allowed = 1) {
 // For a sum over `depth` of k, in steps of kStep. Rounding to even leaves fewer odd sums where there are few steps.
 template <int kStep, bool kIsF16>
 float nudge_share(int depth) {
-  float steps = ceil_div(depth, kStep), units = !kIsF16 ? 1.8f : kStep == 64 ? 3.3f : 2.3f;
+  float steps = ceil_div(depth, kStep), units = !kIsF16 ? 1.8f : kStep == 64 ? 3.3f : 2.5f;
   return units * 0x1p-24f * (steps > 1 ? 1 + __fdividef(0.5f, steps) : 1);
 }
 
