@@ -150,6 +150,8 @@ def _resident(tile: SmallTile, orders: tuple[bool, bool], gpu: Gpu) -> int:
     """Blocks an SM, as far as registers go: small.cuh counts them."""
     if tile.share[0] == 8 or gpu.capability < 80:
         return 4
+    if all(orders) and gpu.capability == 100:  # whose assembler takes a few more
+        return 4
     return 5 if tile.share == (4, 4) and all(orders) else 6
 
 
