@@ -60,6 +60,15 @@ def test_every_catalogue_compiles_and_no_kernel_spills(target, part):
 
 
 @pytest.mark.exhaustive
+@pytest.mark.parametrize("gpu", typical_gpus().values(), ids=lambda gpu: gpu.arch)
+def test_cuda_core_kernels_compile_for_every_architecture(gpu):
+    plans = [gemm.plan(*sizes, precision="ieee", arch=gpu.arch) for sizes in ((4096, 4096, 4096), (1, 4096, 4096))]
+    deepest = max(gemm.tiles(), key=lambda tile: tile.stages)
+    for text in (*(text for plan in plans for text in plan.sources), source(deepest, "NT", gpu=gpu)):
+        assert cache.cubin(text, gpu.target).startswith(ELF)
+
+
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("tile", mma.TILES, ids=str)
 def test_mma_kernels_use_amperes_instructions_alone(tile):
     compiled = nvrtc.compile_source(source(tile, "NT", "bf16x6"), "sm_80")
