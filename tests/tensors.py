@@ -118,13 +118,13 @@ def memory_left(size):
 
 @contextmanager
 def launches():
-    """The names of the library's kernels that are launched in the block, from any thread."""
+    """The step, such as multiply, of each of the library's kernels that is launched in the block, in any thread."""
     names, launch = [], executable.cuLaunchKernelEx
 
     def recording(config, function, *rest):
         result = launch(config, function, *rest)
         if not result[0]:
-            names.append(checked(driver.cuFuncGetName(function)).decode())
+            names.append(checked(driver.cuFuncGetName(function)).decode().split("_")[1])
         return result
 
     with mock.patch.object(executable, "cuLaunchKernelEx", recording):

@@ -1,7 +1,7 @@
 """The float32 contract of docs/accuracy.md, point by point, as `gemm check` tries it on the GPU at hand."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -47,6 +47,7 @@ def _normal(*shape: int, seed: int = 0) -> np.ndarray:
     return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
 
 
+@cache
 def _kinds_of_data() -> list[tuple[np.ndarray, np.ndarray]]:
     """Zero-mean, ReLU, uniform and log-normal."""
     a, b, rng = _normal(M, K), _normal(K, N), np.random.default_rng(0)

@@ -25,7 +25,7 @@ def candidates(problem: Problem, gpu: Gpu, request: Request) -> list[AnyConfig]:
     able = [family_of(tile) for tile in tiles if set(request.arithmetics) & set(family_of(tile).arithmetics(tile))]
     if able:
         needs = " or ".join(dict.fromkeys(family.hardware for family in able))
-        fails = " with tensor cores that failed their probe" * (gpu.capability >= 80 and not gpu.tensor_rate)
+        fails = " with tensor cores that failed their probe" * (gpu.is_probed and not gpu.tensor_rate)
         raise ValueError(f"{asked} needs {needs}, and {gpu.name} is {gpu.arch}{fails}")
     wanted = f"the arithmetic {request.arithmetic}" if request.arithmetic else f"precision {request.precision!r}"
     offered = " and ".join(family_of(request.tile).arithmetics(request.tile))

@@ -38,7 +38,7 @@ def offers(problem: Problem, gpu: Gpu, suited: bool = True) -> list[Offer]:
 @cache
 def sources(gpu: Gpu) -> tuple[str, ...]:
     """All that default calls can need, most needed first."""
-    first = [probe.SOURCE] if gpu.capability >= probe.LEAST_CAPABILITY else []
+    first = [probe.SOURCE] if gpu.is_probed else []
     return (*first, *sources_of(part_for(gpu), gpu), *elementwise.sources(copier("float32")))
 
 

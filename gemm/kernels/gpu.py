@@ -28,16 +28,26 @@ class Gpu(NamedTuple):
         return self.capability >= 90
 
     @property
+    def is_probed(self) -> bool:
+        """Whether its tensor cores have bfloat16, and so are tried before their first product."""
+        return self.capability >= 80
+
+    @property
+    def has_wgmma(self) -> bool:
+        """Hopper's own way to the tensor cores, which later generations dropped."""
+        return self.capability == 90
+
+    @property
     def target(self) -> str:
         """The architecture to compile for. Hopper's own instructions need the suffix."""
         if self.real_capability:
             return f"{self.arch}_on_sm_{self.real_capability}"
-        return "sm_90a" if self.capability == 90 else self.arch
+        return "sm_90a" if self.has_wgmma else self.arch
 
     @property
     def generation(self) -> str:
         """Whose cost weights and tensor-core kernels it has."""
-        return "sm_90" if self.capability == 90 else "sm_80"
+        return "sm_90" if self.has_wgmma else "sm_80"
 
     @property
     def lanes(self) -> int:
@@ -51,7 +61,7 @@ class Gpu(NamedTuple):
     @property
     def tensor_lead(self) -> float:
         """How many products of pieces its own tensor-core kernels make in the time of one float32 product."""
-        return (self.tensor_rate if self.capability == 90 else self.mma_rate) / self.lanes
+        return (self.tensor_rate if self.has_wgmma else self.mma_rate) / self.lanes
 
     @property
     def splitting_pays(self) -> bool:

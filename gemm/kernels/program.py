@@ -9,12 +9,12 @@ from gemm.problem.function import Function
 from gemm.problem.problem import Axis
 
 WORKSPACE_ALIGNMENT = 256
-PRODUCT = "multiply"  # the name of every family's main kernel
+PRODUCT = "gemm_multiply"  # begins the name of every family's main kernel
 
 
 class Launch(NamedTuple):
     source: str
-    kernel: str
+    kernel: str  # its name in a profiler: gemm, the step, and what tells it from others, joined by underscores
     blocks: int
     threads: tuple[int, int]
     shared_bytes: int

@@ -107,7 +107,8 @@ class Device:
         """The CUfunction of each. Those that the cache lacks are compiled side by side."""
         if new := [launch for launch in launches if launch.source not in self._kernels]:
             with outside_capture():  # the garbage collector may run meanwhile, and free another library's memory
-                compiling.provide([x.source for x in sorted(new, key=lambda x: x.kernel != PRODUCT)], self.gpu)
+                new.sort(key=lambda launch: not launch.kernel.startswith(PRODUCT))
+                compiling.provide([launch.source for launch in new], self.gpu)
         return [self.kernel(launch.source, launch.kernel) for launch in launches]
 
     def kernel(self, source: str, name: str) -> Any:

@@ -3,18 +3,16 @@
 import ctypes
 import struct
 from collections.abc import Callable
-from functools import lru_cache
 from itertools import product, zip_longest
 from threading import get_ident
 from typing import Any, NamedTuple
 
-from cuda.bindings import driver
 from cuda.bindings.driver import cuLaunchKernelEx
 
 from gemm.base import memo
 from gemm.kernels.common.arguments import HEAD, arguments_for
 from gemm.kernels.program import Program
-from gemm.runtime.calling import checked
+from gemm.runtime.calling import checked, configuration
 from gemm.runtime.device import Device
 
 Extras = tuple[int, ...]  # a pointer for each of a function's arrays, and the bits of each scalar
@@ -22,9 +20,6 @@ Extras = tuple[int, ...]  # a pointer for each of a function's arrays, and the b
 _MAX_STREAMS = 256  # counted for each thread
 _ADDRESS = struct.Struct("P")
 _pack_head = HEAD.pack_into
-_STARTS_EARLY = [driver.CUlaunchAttribute()]
-_STARTS_EARLY[0].id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-_STARTS_EARLY[0].value.programmaticStreamSerializationAllowed = 1
 
 
 class Values(NamedTuple):
@@ -52,18 +47,6 @@ def _ready(swapped: bool, fixed: bytes, fixed_offset: int, kernels: tuple[tuple[
     start, size = ctypes.addressof(ctypes.c_char.from_buffer(arguments)), fixed_offset + len(fixed)
     _ADDRESS.pack_into(arguments, size, start)
     return arguments, start + size, swapped, kernels
-
-
-@lru_cache(maxsize=memo.MAX_ENTRIES)
-def _configuration(blocks: int, threads: tuple[int, int], shared_bytes: int, early: bool, stream: int) -> Any:
-    """The driver only reads it, so shapes and threads may share one."""
-    config = driver.CUlaunchConfig()
-    config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
-    config.blockDimX, config.blockDimY, config.blockDimZ = *threads, 1
-    config.sharedMemBytes, config.hStream = shared_bytes, stream
-    if early:
-        config.attrs, config.numAttrs = _STARTS_EARLY, 1
-    return config
 
 
 class Executable:
@@ -128,7 +111,7 @@ class Executable:
         ready, kernels = [], []
         for x, after, function in zip_longest(launches, launches[1:], functions):
             kernels.append(
-                (_configuration(x.blocks, x.threads, x.shared_bytes, early and x.may_start_early, stream), function)
+                (configuration(x.blocks, x.threads, x.shared_bytes, early and x.may_start_early, stream), function)
             )
             if not after or after.fixed is not x.fixed:
                 ready.append(_ready(x.swapped, x.fixed, offset, tuple(kernels)))

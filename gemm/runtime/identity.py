@@ -15,7 +15,7 @@ from gemm.kernels.ampere import probe
 from gemm.kernels.gpu import Gpu
 from gemm.problem.problem import power_of_two_from
 from gemm.runtime import cache
-from gemm.runtime.calling import checked
+from gemm.runtime.calling import checked, configuration
 
 LEAST_CAPABILITY = 75
 OVERSHOOT = 1.1  # of a measured rate past its class
@@ -49,17 +49,16 @@ def described(handle: Any) -> Gpu:
 
 def probed(gpu: Gpu) -> Findings | None:
     """None if it has no tensor cores that we could use. Its context must be current."""
-    if gpu.capability < probe.LEAST_CAPABILITY:
+    if not gpu.is_probed:
         return None
     trials, found = probe.trials(), np.zeros(probe.COUNT + 1, np.float32)
-    parameters, config = ctypes.c_void_p(trials.ctypes.data), driver.CUlaunchConfig()
-    config.gridDimX = config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
-    config.blockDimX = probe.THREADS
+    parameters = ctypes.c_void_p(trials.ctypes.data)
     # The module stays, because unloading one waits for all of the GPU's work.
     module = checked(driver.cuModuleLoadData(cache.cubin(probe.SOURCE, gpu.target)))
     function = checked(driver.cuModuleGetFunction(module, probe.NAME.encode()))
     checked(findings := driver.cuModuleGetGlobal(module, probe.FINDINGS.encode()))
-    config.hStream = stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+    stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+    config = configuration(1, (probe.THREADS, 1), 0, False, int(stream))
     try:
         checked(driver.cuLaunchKernelEx(config, function, ctypes.addressof(parameters), 0))
         checked(driver.cuMemcpyDtoHAsync(found.ctypes.data, findings[1], found.nbytes, stream))
@@ -73,7 +72,7 @@ def with_tensor_rate(gpu: Gpu, findings: Findings | None) -> Gpu:
     """The mma.sync kernels keep the contract on either adder, and Hopper's on its own."""
     if not findings:
         return gpu
-    if not findings.adder or (gpu.capability == 90 and findings.adder != "Hopper"):
+    if not findings.adder or (gpu.has_wgmma and findings.adder != "Hopper"):
         warnings.warn(
             f"the tensor cores of {gpu.name} do not add as gemm expects, so it uses the CUDA cores alone; "
             "please report the output of `gemm check`",

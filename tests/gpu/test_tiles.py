@@ -84,4 +84,5 @@ def test_a_named_tile_is_the_kernel_that_runs():
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         gemm.matmul(a, a, tile=tile)
         torch.cuda.synchronize()
-    assert [event.name for event in profile.events() if event.device_type.name == "CUDA"] == ["multiply"]
+    names = [event.name for event in profile.events() if event.device_type.name == "CUDA"]
+    assert names == [f"gemm_multiply_simt_{tile}_NN"]

@@ -54,7 +54,7 @@ class Toy(Family):
         oriented, swapped = row_major(problem)
         schedule = Schedule(oriented, 1, config.tile.threads, slice_length(problem.k, config.split_k, 1))
         builder = Builder(problem, schedule.slices)
-        kernel = Kernel.of("multiply", KERNEL, "toy", config.tile.threads)
+        kernel = Kernel.of("gemm_multiply_toy", KERNEL, "toy", config.tile.threads)
         return builder.program([builder.launch(kernel, schedule, swapped, config.tile.threads)])
 
 

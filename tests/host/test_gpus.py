@@ -43,7 +43,7 @@ def test_no_kernel_of_a_catalogue_exceeds_its_gpus_shared_memory(gpu):
 
 
 def test_every_mma_tile_fits_99_kb():
-    assert max(tile.shared_bytes() for tile in TILES) <= 99 << 10
+    assert max(tile.footprint for tile in TILES) <= 99 << 10
 
 
 def test_a_model_is_known_by_whole_words_of_its_name():

@@ -86,7 +86,7 @@ class Module:
 
     def run(self, kernel, args):
         with np.errstate(all="ignore"):
-            getattr(self, f"_{kernel}")(args)
+            getattr(self, f"_{kernel.split('_')[1]}")(args)
 
     def _multiply(self, args):
         if "simt.cuh" in self.source:

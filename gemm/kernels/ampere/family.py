@@ -29,22 +29,23 @@ class Ampere(SplitFamily[MmaTile]):
         return gpu.tensor_rate > 0
 
     def is_native(self, gpu: Gpu) -> bool:
-        return gpu.capability != 90
+        return not gpu.has_wgmma
 
     def rate(self, gpu: Gpu) -> int:
         return gpu.mma_rate
 
     def resident(self, tile: MmaTile, gpu: Gpu) -> int:
-        return min(tile.resident, gpu.blocks_within(tile.shared_bytes()))
+        return min(tile.resident, gpu.blocks_within(tile.footprint))
 
     def product(
         self, builder: Builder, part: Schedule, config: Config[MmaTile], chain: int, gram_parts: int, gpu: Gpu
     ) -> Launch:
         (tile, _, arithmetic), p = config, part.problem
         own = kernel(tile, arithmetic, p.a.along_rows, p.out.along_rows)
-        fields = {"chain_length": chain, "gram_parts": gram_parts}
-        launch = builder.launch(own, part, tile.swapped, tile.threads, tile.shared_bytes(), 0, **fields)
-        return launch._replace(may_start_early=counts.fills(part, self.resident(tile, gpu), gpu))
+        early = counts.fills(part, self.resident(tile, gpu), gpu)
+        return builder.launch(
+            own, part, tile.swapped, tile.threads, tile.footprint, 0, early, chain_length=chain, gram_parts=gram_parts
+        )
 
     def product_cost(self, schedule: Schedule, config: Config[MmaTile], gpu: Gpu, parts: int, units: int) -> Cost:
         (tile, _, arithmetic), p = config, schedule.problem

@@ -84,8 +84,7 @@ class Mma {
     return work;
   }
 
-  // A thread has two rows of each band. Its row i lies `below(i)` under the first.
-  static int upper_row() { return opaque(threadIdx.x) / 32 * 16 + threadIdx.x % 32 / 4; }
+  // A thread has two rows of each band. Its row i lies `below(i)` under `upper_row()`.
   static constexpr int below(int i) { return i / 2 * 64 + i % 2 * 8; }
 
   // From `first` of the slice's k on.

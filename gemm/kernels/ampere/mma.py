@@ -2,9 +2,8 @@
 
 from functools import cache, cached_property
 
-from gemm.kernels.common.source import Kernel, constants
-from gemm.kernels.program import PRODUCT
-from gemm.kernels.split import preparation
+from gemm.kernels.common.source import Kernel
+from gemm.kernels.split.source import kernel_of
 from gemm.kernels.split.split import BF16X6, RAW_DEPTH, RAW_THREADS
 from gemm.kernels.split.tile import SplitTile, with_mirror_images
 from gemm.problem.dtypes import FLOAT_BYTES
@@ -22,7 +21,6 @@ class MmaTile(SplitTile):
 
     @cached_property
     def resident(self) -> int:
-        """Blocks an SM, as far as registers go."""
         return 4 if self.rows == 64 or self.width <= 16 else 3 if self.width <= 64 and not self.presplit else 2
 
     @cached_property
@@ -30,8 +28,16 @@ class MmaTile(SplitTile):
         """A block that splits b refills a stage while it multiplies, and a wide tile takes long enough over that."""
         return 1 if self.width >= 64 and not self.presplit else 2
 
-    def shared_bytes(self, arithmetic: str = "bf16x6") -> int:
-        """mma.cuh draws the layout."""
+    @cached_property
+    def patch_floats(self) -> int:
+        return min(self.footprint // FLOAT_BYTES // (self.threads // 32), MAX_PATCH_FLOATS)
+
+    def shared_bytes(self, arithmetic: str) -> int:
+        return self.footprint
+
+    @cached_property
+    def footprint(self) -> int:
+        """Bytes of shared memory, which has room for either format. mma.cuh draws the layout."""
         pieces = self.width * BF16X6.step_bytes
         if self.presplit:
             return self.stages * (self.rows * RAW_DEPTH * FLOAT_BYTES + pieces)
@@ -49,15 +55,5 @@ TILES = with_mirror_images(
 
 @cache
 def kernel(tile: MmaTile, arithmetic: str, a_along_k: bool, out_along_rows: bool) -> Kernel:
-    """A swapped tile has its mirror image's."""
-    patch = min(tile.shared_bytes() // FLOAT_BYTES // (tile.threads // 32), MAX_PATCH_FLOATS)
-    text = f"""{preparation.CONSTANTS}{constants(kPatchFloats=patch)}#include "ampere/mma.cuh"
-struct Config {{
-  static constexpr auto kArithmetic = gemm::Arithmetic::{arithmetic};
-  static constexpr int kRows = {tile.rows}, kPanel = {tile.width};
-  static constexpr int kStages = {tile.stages}, kSharedBytes = {tile.shared_bytes()};
-  static constexpr bool kPresplit = {tile.presplit:d}, kTransposedOut = {not out_along_rows:d};
-  static constexpr bool kAlongKA = {a_along_k:d};
-}};
-"""
-    return Kernel.of(PRODUCT, text, "gemm::Mma<Config>::multiply", tile.threads, tile.resident)
+    settings = f"static constexpr int kStages = {tile.stages};"
+    return kernel_of(tile, arithmetic, a_along_k, out_along_rows, "ampere", settings)

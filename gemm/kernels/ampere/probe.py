@@ -1,13 +1,14 @@
 """The sums that tell one adder from another, and the kernel that tries them on a GPU."""
 
+from functools import cache
+
 import numpy as np
 
 from gemm.kernels.common.source import constants
 from gemm.kernels.split.adder import ADDERS, DEPTH, Adder
 from gemm.problem.dtypes import numpy_dtype
 
-NAME, FINDINGS, THREADS = "probe", "findings", 512  # the kernel, and the array that it writes
-LEAST_CAPABILITY = 80  # that has bfloat16
+NAME, FINDINGS, THREADS = "gemm_probe_adder", "findings", 512  # the kernel, and the array that it writes
 DTYPES = ("bfloat16", "float16")
 
 # A total, and products by their place in k.
@@ -29,6 +30,7 @@ extern "C" __global__ void __launch_bounds__({THREADS})
 """
 
 
+@cache
 def trials() -> np.ndarray:
     """The kernel's argument. Each dtype's last trial has a subnormal float16 value, which must not be flushed."""
     found = np.zeros((len(DTYPES), len(_SUMS) + 1), TRIAL)

@@ -38,23 +38,25 @@ class Builder:
         threads: int,
         shared_bytes: int = 0,
         blocks: int = 0,
+        early: bool = True,
         **fields: Value,
     ) -> Launch:
         """`schedule` is over the transposed problem if `swapped`. By default there is a block for each unit of work.
 
-        `fields` are those of the arguments that only some families use.
+        `early` is the launch's `may_start_early`. `fields` are those of the arguments that only some families use.
         """
         self._check(max(schedule.units, blocks := blocks or schedule.units))
         fixed = self.arguments(schedule, swapped, schedule.slices, blocks=divisor(blocks), **fields)
-        return Launch(kernel.source(self._problem), kernel.name, blocks, (threads, 1), shared_bytes, swapped, fixed)
+        source = kernel.source(self._problem)
+        return Launch(source, kernel.name, blocks, (threads, 1), shared_bytes, swapped, fixed, early)
 
     def beside(
-        self, arguments: tuple[bool, bytes], kernel: Kernel, threads: int, shared_bytes: int, blocks: int
+        self, swapped: bool, fixed: bytes, kernel: Kernel, threads: int, shared_bytes: int, blocks: int
     ) -> Launch:
-        """A launch with another's `swapped` and `fixed`."""
+        """A launch that shares another's arguments."""
         self._check(blocks)
         source = kernel.source(self._problem)
-        return Launch(source, kernel.name, blocks, (threads, 1), shared_bytes, *arguments)
+        return Launch(source, kernel.name, blocks, (threads, 1), shared_bytes, swapped, fixed)
 
     def program(self, launches: Sequence[Launch]) -> Program:
         """The product, by these launches and the one that adds their slices."""

@@ -8,7 +8,7 @@ THREADS = 256
 RUN = 4  # sums that a thread takes at once; rows of partial sums are padded to this
 
 KERNEL = Kernel.of(
-    "finish", constants(kFinishThreads=THREADS) + '#include "common/finish.cuh"\n', "gemm::finish", THREADS
+    "gemm_finish_slices", constants(kFinishThreads=THREADS) + '#include "common/finish.cuh"\n', "gemm::finish", THREADS
 )
 
 

@@ -41,7 +41,7 @@ def program(problem: Problem, occupancy: Callable[[str, str], tuple[int, int]]) 
 @cache
 def _kernel(runs: int, length: int, lanes: int) -> Kernel:
     function = f"gemm::map<{runs}, {length}, {lanes}>"
-    return Kernel.of("map", '#include "common/map.cuh"\n', function, MAX_THREADS, resident=4)
+    return Kernel.of("gemm_map_elements", '#include "common/map.cuh"\n', function, MAX_THREADS, resident=4)
 
 
 def _shape(problem: Problem) -> tuple[int, int, int]:

@@ -27,7 +27,7 @@ class Hopper(SplitFamily[TensorTile]):
         return TILES
 
     def runs_on(self, gpu: Gpu) -> bool:
-        return gpu.capability == 90 and gpu.tensor_rate > 0
+        return gpu.has_wgmma and gpu.tensor_rate > 0
 
     def is_native(self, gpu: Gpu) -> bool:
         return True

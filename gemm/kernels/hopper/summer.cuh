@@ -6,10 +6,6 @@
 
 namespace gemm {
 
-// A thread has this row of the tile and the one 8 below. What derives from it is worked out anew at each use, because
-// the main loop has no register to keep it in.
-inline int upper_row() { return opaque(threadIdx.x) / 32 * 16 + threadIdx.x % 32 / 4; }
-
 // The slower ways to sum under bf16x6, which some data need.
 struct Care {
   bool symmetric, in_halves;

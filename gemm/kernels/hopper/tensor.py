@@ -2,9 +2,8 @@
 
 from functools import cache, cached_property
 
-from gemm.kernels.common.source import Kernel, constants
-from gemm.kernels.program import PRODUCT
-from gemm.kernels.split import preparation
+from gemm.kernels.common.source import Kernel
+from gemm.kernels.split.source import kernel_of
 from gemm.kernels.split.split import FORMATS, RAW_DEPTH
 from gemm.kernels.split.tile import WARP_ROWS, SplitTile, with_mirror_images
 from gemm.problem.dtypes import FLOAT_BYTES
@@ -19,7 +18,7 @@ class TensorTile(SplitTile):
 
     @cached_property
     def resident(self) -> int:
-        """Blocks an SM. Two short ones hide each other's waits."""
+        """Two short blocks hide each other's waits."""
         return 128 // self.rows
 
     @property
@@ -36,7 +35,7 @@ class TensorTile(SplitTile):
 
     @cached_property
     def patch_floats(self) -> int:
-        """A warp's way to the result, and a quarter of plain.cuh's ring, which is deep where memory sets the pace."""
+        """plain.cuh's ring is deep where memory sets the pace."""
         return 800 if self.rows == 64 or self.width > 64 or self.presplit else 1200 if self.width == 64 else 2000
 
     def shared_bytes(self, arithmetic: str) -> int:
@@ -62,19 +61,10 @@ TILES = with_mirror_images(
 
 @cache
 def kernel(tile: TensorTile, arithmetic: str, a_along_k: bool, out_along_rows: bool) -> Kernel:
-    """A swapped tile has its mirror image's."""
     mma = "cute::SM90::GMMA::MMA_64x{0}x16_F32{1}{1}_RS<kMajor, kMajor>"
-    text = f"""{preparation.CONSTANTS}{constants(kPatchFloats=tile.patch_floats)}#include "hopper/tensor.cuh"
-struct Config {{
-  static constexpr auto kArithmetic = gemm::Arithmetic::{arithmetic};
-  static constexpr int kRows = {tile.rows}, kPanel = {tile.panel}, kPanels = {tile.panels};
+    settings = f"""static constexpr int kPanels = {tile.panels}, kResident = {tile.resident};
   static constexpr int kRawStages = {tile.stages[0]}, kPlaneStages = {tile.stages[1]};
-  static constexpr int kResident = {tile.resident}, kSharedBytes = {tile.shared_bytes(arithmetic)};
-  static constexpr bool kPresplit = {tile.presplit:d}, kTransposedOut = {not out_along_rows:d};
-  static constexpr bool kAlongKA = {a_along_k:d};
   static constexpr auto kMajor = cute::SM90::GMMA::Major::K;
   using MmaBf16 = {mma.format(tile.panel, "BF16")};
-  using MmaF16 = {mma.format(tile.panel, "F16")};
-}};
-"""
-    return Kernel.of(PRODUCT, text, "gemm::Tensor<Config>::multiply", tile.threads, tile.resident)
+  using MmaF16 = {mma.format(tile.panel, "F16")};"""
+    return kernel_of(tile, arithmetic, a_along_k, out_along_rows, "hopper", settings)

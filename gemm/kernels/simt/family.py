@@ -108,9 +108,8 @@ class Simt(Family[Tile]):
     def program(self, problem: Problem, config: Config[Tile], gpu: Gpu) -> Program:
         tile, schedule = config.tile, _schedule(problem, config.tile, config.split_k)
         builder, kernel = Builder(problem, schedule.slices), _kernel(tile, schedule.problem.transposes)
-        swapped = row_major(problem)[1]
-        launch = builder.launch(kernel, schedule, swapped, tile.threads, _shared_bytes(tile))
-        return builder.program([launch._replace(may_start_early=counts.fills(schedule, _resident(tile), gpu))])
+        swapped, early = row_major(problem)[1], counts.fills(schedule, _resident(tile), gpu)
+        return builder.program([builder.launch(kernel, schedule, swapped, tile.threads, _shared_bytes(tile), 0, early)])
 
 
 def _schedule(problem: Problem, tile: Tile, split_k: int) -> Schedule:
@@ -151,4 +150,4 @@ def _kernel(tile: Tile, transposes: str) -> Kernel:
     operation = GemmOperation(cl.GemmKind.Universal, arch, description, a, b, out, f32)
     text = f'#include "simt/simt.cuh"\n{EmitGemmUniversalInstance().emit(operation)}'
     function = f"gemm::Simt<{operation.procedural_name()}, {_shared_bytes(tile)}>::multiply"
-    return Kernel.of(PRODUCT, text, function, tile.threads, min(_resident(tile), 16))
+    return Kernel.of(f"{PRODUCT}_simt_{tile}_{transposes}", text, function, tile.threads, min(_resident(tile), 16))

@@ -143,7 +143,7 @@ def _kernel(tile: SmallTile, a_along_k: bool, b_along_k: bool, stages: int, resi
     sizes = (tile.group, tile.m, tile.n, tile.k, *tile.share)
     parameters = (*sizes, a_along_k, b_along_k, THREADS, stages, _stage_bytes(tile, a_along_k, b_along_k))
     function = f"gemm::Small<{', '.join(f'{value:d}' for value in parameters)}>::multiply"
-    return Kernel.of(PRODUCT, '#include "small/small.cuh"\n', function, THREADS, resident)
+    return Kernel.of(f"{PRODUCT}_{tile}", '#include "small/small.cuh"\n', function, THREADS, resident)
 
 
 def _resident(tile: SmallTile, orders: tuple[bool, bool], gpu: Gpu) -> int:

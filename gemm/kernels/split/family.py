@@ -103,7 +103,7 @@ class SplitFamily(Family[TileType]):
         builder, launches = Builder(problem, whole.slices, regions, before.packed_regions if before else ()), []
         for part in _parts(whole, before):
             product = self.product(builder, part, config, chain, before.gram_parts if before else 0, gpu)
-            launches += before.launches(builder, (product.swapped, product.fixed), part.columns, gpu) if before else []
+            launches += before.launches(builder, product.swapped, product.fixed, part.columns, gpu) if before else []
             launches.append(product)
         return builder.program(launches)
 
@@ -112,8 +112,8 @@ class SplitFamily(Family[TileType]):
             return None
         p, work = preparation.alone(problem), Preparation.of_packing(problem)
         builder = Builder(p, 1, work.regions)
-        arguments = False, builder.arguments(Schedule(p, 1, preparation.PACKED_PANEL, p.k), False, 1)
-        return program_of(p, work.launches(builder, arguments, range(p.n), gpu), builder.workspace_size)
+        fixed = builder.arguments(Schedule(p, 1, preparation.PACKED_PANEL, p.k), False, 1)
+        return program_of(p, work.launches(builder, False, fixed, range(p.n), gpu), builder.workspace_size)
 
 
 def _schedule(problem: Problem, tile: TileType, split_k: int) -> Schedule:

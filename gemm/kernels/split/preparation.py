@@ -106,13 +106,13 @@ class Preparation:
             terms["tally"] = counts.transfer(self.surveyed_rows * GUARD_SAMPLE * WORD_BYTES, gpu)
         return terms
 
-    def launches(self, builder: Builder, arguments: tuple[bool, bytes], columns: range, gpu: Gpu) -> list[Launch]:
+    def launches(self, builder: Builder, swapped: bool, fixed: bytes, columns: range, gpu: Gpu) -> list[Launch]:
         """Those that come before the launch that multiplies these columns, with its arguments."""
         p, rows, scaled, launches = self._problem, self.surveyed_rows, is_scaled(self._arithmetic), []
         survey, tally, presplit = _kernels(self._arithmetic, self._panel, p.a.along_rows, p.b.along_rows)
 
         def add(kernel: Kernel, blocks: int, shared_bytes: int = 0) -> None:
-            launches.append(builder.beside(arguments, kernel, RAW_THREADS, shared_bytes, blocks))
+            launches.append(builder.beside(swapped, fixed, kernel, RAW_THREADS, shared_bytes, blocks))
 
         if scaled and not columns.start:
             add(survey, rows // SURVEY_ROWS * ceil_div(p.k, SURVEY_SPAN), WORD_BYTES * SURVEY_ROWS * SURVEY_SPAN)
@@ -149,9 +149,9 @@ def alone(problem: Problem) -> Problem:
 def _kernels(arithmetic: str, panel: int, a_along_k: bool, b_along_k: bool) -> list[Kernel]:
     orders = f"<{a_along_k:d}, {b_along_k:d}>"
     functions = {
-        "survey": ("guard", f"Guard{orders}::survey"),
-        "tally": ("guard", f"Guard{orders}::tally"),
-        "presplit": ("planes", f"Planes<gemm::Arithmetic::{arithmetic}, {panel}>::presplit{orders}"),
+        "gemm_survey_magnitudes": ("guard", f"Guard{orders}::survey"),
+        "gemm_tally_scales": ("guard", f"Guard{orders}::tally"),
+        "gemm_presplit_operand": ("planes", f"Planes<gemm::Arithmetic::{arithmetic}, {panel}>::presplit{orders}"),
     }
     return [
         Kernel.of(

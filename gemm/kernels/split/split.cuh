@@ -39,6 +39,10 @@ constexpr float kBf16Unscale = 0x1p-23f;
 
 inline float reciprocal_of_power(float power) { return __uint_as_float((254u << 23) - __float_as_uint(power)); }
 
+// A thread has this row of the tile and the one 8 below. What derives from it is worked out anew at each use, because
+// the main loop has no register to keep it in.
+inline int upper_row() { return opaque(threadIdx.x) / 32 * 16 + threadIdx.x % 32 / 4; }
+
 // kRows x 32 float32 values in shared memory, swizzled so that no reader meets a bank conflict. A line keeps
 // the operand's own order in memory, and the swizzle permutes its chunks:
 //

@@ -35,6 +35,16 @@ class SplitTile(ABC):
     @abstractmethod
     def threads(self) -> int: ...
 
+    @property
+    @abstractmethod
+    def resident(self) -> int:
+        """Blocks an SM, as far as registers go."""
+
+    @property
+    @abstractmethod
+    def patch_floats(self) -> int:
+        """A warp's way to the result, and a quarter of plain.cuh's ring."""
+
     @abstractmethod
     def shared_bytes(self, arithmetic: str) -> int: ...
 
