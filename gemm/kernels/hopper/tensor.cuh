@@ -197,6 +197,7 @@ class Tensor {
       if (work.k_count > args_.chain_length) carry(left != work.k_count, left != depth, totals);
     }
     auto& all = reinterpret_cast<float (&)[kN / 2]>(totals);
+    warp = cutlass::canonical_warp_idx_sync();  // anew, or NVRTC 13.0 spills it over the main loop
     bool mended =
         Mender::template mend<Config::kArithmetic>(args_, work, f16_, warp / 4, warp / 4, shared_.patches, all, has);
     auto unscales =
