@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gemm import cupy as cupy
+    from gemm import jax as jax
     from gemm import ops as ops
     from gemm import torch as torch
     from gemm.api.elementwise import elementwise as elementwise
@@ -13,6 +15,8 @@ if TYPE_CHECKING:
     from gemm.api.plan import plan as plan
     from gemm.api.record import record as record
     from gemm.calls.packed import Packed as Packed
+    from gemm.calls.reports import Report as Report
+    from gemm.calls.reports import report as report
     from gemm.dispatch.tuned import TuningWarning as TuningWarning
     from gemm.dispatch.tuned import load_tuning as load_tuning
     from gemm.errors import CompileError as CompileError
@@ -35,6 +39,7 @@ _NAMES = {
     "api.matmul": ("matmul",),
     "api.pack": ("pack",),
     "calls.packed": ("Packed",),
+    "calls.reports": ("Report", "report"),
     "api.plan": ("Plan", "plan"),
     "api.record": ("record",),
     "kernels.simt.table": ("Tile", "load_tiles", "tiles"),
@@ -46,7 +51,7 @@ __all__ = [*_MODULE_OF, "ops"]
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("ops", "torch"):
+    if name in ("cupy", "jax", "ops", "torch"):
         return import_module(f"gemm.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'gemm' has no attribute {name!r}")

@@ -65,3 +65,11 @@ def python(code, *arguments, check=True, cwd=None, simulated=not REAL_GPU, **env
     done = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=cwd)
     assert not (check and done.returncode), done.stderr
     return done
+
+
+def outcome(function, *arguments, **options):
+    """What a call returns, or the type and the words of its error."""
+    try:
+        return function(*arguments, **options)
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"

@@ -65,7 +65,7 @@ def _alone(timer: Timer) -> Iterator[dict[str, Any]]:
         if find_spec("cupy"):
             import cupy
 
-            from gemm.frameworks.cupy import CUPY
+            from gemm.frameworks.cupy.arrays import CUPY
 
             with CUPY.using(0, timer.stream):
                 peers["cupy.fuse"] = _time(timer, partial(cupy.fuse(_five_operators), *map(cupy.asarray, arguments)))

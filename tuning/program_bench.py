@@ -64,9 +64,9 @@ def _run(name: str, routed: bool, cache: str | None) -> Run:
     for number in range(1 if cache else 1 + LATER_RUNS):
         start = time.perf_counter()
         if routed and not number:
-            from gemm.frameworks.torch.switch import enable
+            from gemm.frameworks.torch.switch import SWITCH
 
-            enable()
+            SWITCH.enable()
         results.append(work(number).cpu().numpy())
         seconds.append(time.perf_counter() - start)
     return Run(seconds[0], statistics.median(seconds[1:] or seconds), results[0])

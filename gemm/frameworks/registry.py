@@ -44,7 +44,7 @@ def _for_type(cls: type) -> Framework:
 
         return TORCH
     if "cupy" in packages:
-        from gemm.frameworks.cupy import CUPY
+        from gemm.frameworks.cupy.arrays import CUPY
 
         return CUPY
     if packages & {"jax", "jaxlib"} and "numpy" not in packages:

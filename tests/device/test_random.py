@@ -35,7 +35,7 @@ def workspaces(monkeypatch):
         given[-1][:GUARD] = given[-1][-GUARD:] = PATTERN
         return None, given[-1].data_ptr() + GUARD
 
-    for cls in (Framework, Tensors, *([import_module("gemm.frameworks.cupy").CuPy] if has("cupy") else [])):
+    for cls in (Framework, Tensors, *([import_module("gemm.frameworks.cupy.arrays").CuPy] if has("cupy") else [])):
         monkeypatch.setattr(cls, "scratch", scratch)
     return given
 

@@ -5,7 +5,7 @@ from support import ROOT, on_real_gpu, on_tensor_cores, python
 from tensors import DEVICE, full, launches, torch
 
 import gemm
-from gemm.dispatch import choice, worth
+from gemm.dispatch import choice
 
 pytestmark = on_tensor_cores
 
@@ -28,6 +28,11 @@ def test_products_are_routed_only_while_enabled():
         (lambda: torch.einsum("bij,bkj->bik", batch, batch), 1),
         (lambda: torch.baddbmm(batch, batch, batch, beta=2), 1),
         (lambda: layer(a).square().sum().backward(), 2),
+        (lambda: a.clone().addmm_(a, a), 1),
+        (lambda: batch.clone().baddbmm_(batch, batch), 1),
+        (lambda: torch.addbmm(batch[0], batch, batch), 1),
+        (lambda: batch[0, :4, :4].clone().addbmm_(batch[:, :4], batch[..., :4]), 1),
+        (lambda: torch._addmm_activation(a[0], a, a), 1),
         (lambda: a.double() @ a.double(), 0),
     ]
     with gemm.torch.enabled():
@@ -61,57 +66,6 @@ def test_a_user_who_allows_tf32_keeps_it():
             assert (a @ a).equal(expected)
     finally:
         torch.set_float32_matmul_precision("highest")
-
-
-def samples():
-    """Edge sizes, transposes, broadcast addends, zero factors, and calls that PyTorch refuses."""
-    for batch, product, with_addend in (
-        ((), torch.mm, torch.addmm),
-        ((3,), torch.bmm, torch.baddbmm),
-        ((0,), torch.bmm, torch.baddbmm),
-    ):
-        for m, n, k in (
-            (0, 4, 3),
-            (4, 3, 0),
-            (1, 1, 1),
-            (1, 5, 10),
-            (5, 1, 10),
-            (10, 5, 1),
-            (5, 10, 7),
-            (200, 130, 300),
-        ):
-            for a in (randn(*batch, m, k), randn(*batch, k, m).mT, randn(*batch, 1, k).expand(*batch, m, k)):
-                b = randn(*batch, k, 2 * n)[..., ::2] if a.is_contiguous() else randn(*batch, k, n)
-                yield product, (a, b), {}
-                yield product, (a, b), {"out": randn(*batch, n, m).mT}
-                yield product, (a, b), {"out": randn(0)}
-                yield product, (a, randn(*batch, k + 1, n)), {}
-                yield product, (a, b.double()), {}
-                yield product, (a[None], b), {}
-                yield with_addend, (randn(n) * torch.nan, a, b), {"beta": 0}
-                for c in (randn(), randn(n), randn(m, 1), randn(*batch, m, n), randn(n + 2)):
-                    yield with_addend, (c, a, b), {"alpha": 0.6, "beta": 2}
-                    yield with_addend, (c, a, b), {"alpha": 0, "out": randn(*batch, m, n)}
-
-
-def outcome(function, arguments, options):
-    try:
-        return function(*arguments, **{name: x.clone() if name == "out" else x for name, x in options.items()})
-    except RuntimeError as error:
-        return str(error)
-
-
-@pytest.mark.parametrize("least", [0, worth.LEAST_FLOPS], ids=["taken", "left to PyTorch"])
-def test_a_spread_of_samples_agrees(least, monkeypatch):
-    monkeypatch.setattr(worth, "LEAST_FLOPS", least)
-    cases = list(samples())
-    expected = [outcome(*case) for case in cases]
-    with gemm.torch.enabled():
-        for case, theirs in zip(cases, expected, strict=True):
-            if isinstance(theirs, str):
-                assert outcome(*case) == theirs
-            else:
-                torch.testing.assert_close(outcome(*case), theirs, atol=1e-4, rtol=1e-5)
 
 
 @on_real_gpu
@@ -178,20 +132,6 @@ def test_a_freed_storage_is_an_error_and_the_next_call_works(side):
         assert (a @ a == side).all()
 
 
-def test_routing_is_on_while_enable_or_any_block_holds():
-    first, second = gemm.torch.enabled(), gemm.torch.enabled()
-    first.__enter__(), second.__enter__(), gemm.torch.enable()
-    states = []
-    for step in (
-        lambda: first.__exit__(None, None, None),
-        gemm.torch.disable,
-        lambda: second.__exit__(None, None, None),
-    ):
-        step()
-        states.append((gemm.torch.is_enabled(), our_launches(lambda: full((512, 512)) @ full((512, 512)))))
-    assert states == [(True, 1), (True, 1), (False, 0)]
-
-
 def test_threads_may_switch_while_others_multiply():
     code = f"""
 import sys, torch, gemm
@@ -234,5 +174,5 @@ def test_a_tensor_subclass_is_routed_on_the_short_path_too(monkeypatch):
     a = full((512, 512)).as_subclass(type("Tagged", (torch.Tensor,), {}))
     with gemm.torch.enabled():
         assert our_launches(lambda: a @ a) == 1
-        monkeypatch.delattr("gemm.frameworks.torch.routing.Call")
+        monkeypatch.delattr("gemm.calls.offers.Call")
         assert (a @ a == 512).all()

@@ -24,7 +24,7 @@ LARGE = Shape(8192, 8192, 8192).storage.problem
 def test_a_large_product_gets_tensor_cores_where_they_pay(model, family, capsys):
     assert main(["explain", "8192", "8192", "8192", "--gpu", model, "--json"]) == 0
     assert family_of(find_tile(json.loads(capsys.readouterr().out)["tile"])).name == family
-    assert worth.gains(choice.choose(LARGE, typical_gpu(model), DEFAULT).config) == (family != "simt")
+    assert bool(worth.against_kernel(choice.choose(LARGE, typical_gpu(model), DEFAULT).config)) == (family == "simt")
 
 
 @pytest.mark.parametrize("model", ["H20", "L40S", "RTX 4090"])

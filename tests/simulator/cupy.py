@@ -64,6 +64,26 @@ def module(driver):
         copy[...] = x
         return copy
 
+    def matmul(a, b, out=None, **options):
+        return (matmul._ops_register._default_func if options else core.matmul)(a, b, out=out)
+
+    def tensordot(a, b, axes):
+        a, b = (np.moveaxis(x, own, range(len(own))) for x, own in zip((a, b), axes, strict=True))
+        rank, k = len(axes[0]), int(np.prod(a.shape[: len(axes[0])]))
+        if a.shape[:rank] != b.shape[:rank]:
+            raise ValueError("Axis dimension mismatch")
+        m, n = (x.size // max(k, 1) for x in (a, b))
+        return core.tensordot_core(a, b, None, m, n, k, a.shape[rank:] + b.shape[rank:])
+
+    def tensordot_core(a, b, out, m, n, k, shape):
+        return asarray(np.tensordot(a, b, [range((a.ndim + b.ndim - len(shape)) // 2)] * 2))
+
+    linalg = SimpleNamespace(COMPUTE_TYPE_DEFAULT=1, COMPUTE_TYPE_FP32=4, COMPUTE_TYPE_TF32=7, compute_type=1)
+    linalg.get_compute_type = lambda dtype: linalg.compute_type
+    linalg.set_compute_type = lambda dtype, value: setattr(linalg, "compute_type", value)
+    core = SimpleNamespace(matmul=np.matmul, tensordot_core=tensordot_core, _routines_linalg=linalg)
+    matmul._ops_register = SimpleNamespace(_default_func=np.matmul)
+
     cupy, cuda = ModuleType("cupy"), ModuleType("cupy.cuda")
     vars(cuda).update(
         Stream=Stream,
@@ -76,7 +96,12 @@ def module(driver):
         cuda=cuda,
         ndarray=ndarray,
         asarray=asarray,
-        matmul=np.matmul,
+        _core=core,
+        matmul=matmul,
+        dot=lambda a, b, out=None: a.dot(b, out),
+        tensordot=tensordot,
+        einsum=np.einsum,
+        moveaxis=np.moveaxis,
         fuse=lambda function: function,
         ones=lambda shape, dtype: asarray(np.ones(shape, dtype)),
         broadcast_to=lambda x, shape: np.broadcast_to(x, shape, subok=True),

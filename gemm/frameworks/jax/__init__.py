@@ -1,1 +1,1 @@
-"""JAX's arrays, and gemm.matmul as its primitive."""
+"""JAX's arrays, gemm.matmul as its primitive, and the switch for its own products."""

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from math import prod
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +12,9 @@ from gemm.calls.call import Call
 from gemm.calls.execution import execute
 from gemm.dispatch.request import Request
 from gemm.frameworks.jax import ffi
+from gemm.frameworks.jax.arranging import arranged
 from gemm.frameworks.jax.arrays import JAX
-from gemm.frameworks.jax.product import Labels, Options, Product
+from gemm.frameworks.jax.product import Options, Product
 from gemm.frameworks.numpy import NUMPY
 from gemm.fusion.traced import Traced
 from gemm.problem.dtypes import name_of, numpy_dtype
@@ -44,41 +44,27 @@ def layout_of(x: Array) -> Layout:
     return Layout.dense(x.shape, name_of(x.dtype))
 
 
+def binding_of(product: Product, operands: Sequence[Array]) -> Allocating:
+    """On JAX's first GPU, which stands for all. The operands need only their shapes and dtypes."""
+    layouts = [x.layout for x in arranged(product, operands)[0]]
+    first = jax.local_devices()[0]
+    device = get_device(first.local_hardware_id if first.platform == "gpu" else None)
+    return bind(signature_of(product.options, layouts), device, product.options.request)
+
+
 def on_one_device(*operands: Array, product: Product) -> Array:
-    """Arranges the labelled axes as a batch of matrices. An operand is copied only where its own order will not do."""
-    (left, right, *others), result, sizes = product.operands, product.result, product.sizes(operands)
-    a, b, *beside = operands
-    if result and result[-1] not in right and not set(result) <= set(left):
-        a, b, left, right = b, a, right, left
-    rows, cols = (tuple(label for label in result if label not in other)[-1:] for other in (right, left))
-    batch, summed = tuple(label for label in result if label not in rows + cols), product.summed
-
-    def arranged(x: Array, labels: Labels, *matrix: Labels) -> tuple[Array, Layout]:
-        def order(groups: Sequence[Labels]) -> list[int]:
-            return [labels.index(label) for group in groups for label in group if label in labels]
-
-        leading = [(label,) for label in batch]
-        turned = order([*leading, *matrix]) != order([*leading, *matrix[::-1]]) == list(range(x.ndim))
-        groups = [*leading, *(matrix[::-1] if turned else matrix)]
-        x = x.transpose(order(groups))
-        x = x.reshape([prod(sizes[label] for label in group if label in labels) for group in groups])
-        return x, layout_of(x).transposed() if turned else layout_of(x)
-
-    pairs = [arranged(a, left, rows, summed), arranged(b, right, summed, cols)]
-    pairs += [arranged(x, labels, rows, cols) for x, labels in zip(beside, others, strict=True)]
-    out, labels = _enqueue(product.options, *zip(*pairs, strict=True)), batch + rows + cols
-    return out.reshape([sizes[label] for label in labels]).transpose([labels.index(label) for label in result])
-
-
-def _enqueue(options: Options, arrays: Sequence[Array], layouts: Sequence[Layout]) -> Array:
-    signature, request = signature_of(options, layouts), options.request
-    result = jax.ShapeDtypeStruct(signature.shape, numpy_dtype(signature.function.result))
+    (parts, labels), options, sizes = arranged(product, operands), product.options, product.sizes(operands)
+    layouts, request = [x.layout for x in parts], options.request
+    signature = signature_of(options, layouts)
+    result = jax.ShapeDtypeStruct([sizes[label] for label in labels], numpy_dtype(signature.function.result))
     if not result.size:
-        return jnp.zeros(result.shape, result.dtype)
-    size = bind(signature, get_device(), request).program.workspace_size if device_count() else 0
+        return jnp.zeros(product.shape(operands), result.dtype)
+    size = binding_of(product, operands).program.workspace_size if device_count() else 0
     named = options._replace(request=(request.precision, request.tile_name, request.split_k), function=None)  # type: ignore[arg-type]
     job = json.dumps([named, _digest(signature.function), [*layouts, signature.dense_out], size])
-    return jax.ffi.ffi_call(TARGET, (result, jax.ShapeDtypeStruct((max(size, 1),), jnp.uint8)))(*arrays, job=job)[0]
+    call = jax.ffi.ffi_call(TARGET, (result, jax.ShapeDtypeStruct((max(size, 1),), jnp.uint8)))
+    out, _ = call(*[operands[x.number].transpose(x.order) for x in parts], job=job)
+    return out.transpose([labels.index(label) for label in product.result])
 
 
 def _digest(function: Function) -> str:
@@ -97,8 +83,10 @@ class _Workspace(Framework):
         self._pointer, self._size = pointer, size
 
     def scratch(self, size: int, device: int, stream: int) -> tuple[object, int]:
-        """XLA's, unless the tuning changed after the program was compiled."""
-        return (None, self._pointer) if size <= self._size else super().scratch(size, device, stream)
+        """XLA's graphs cannot allocate. So if the tuning changed after it compiled, a leaner kernel has to do."""
+        if size > self._size:
+            raise MemoryError(f"the kernel needs {size:,} bytes of workspace, and XLA set aside {self._size:,}")
+        return None, self._pointer
 
 
 def _run(job: bytes, addresses: list[int], stream: int | None) -> None:

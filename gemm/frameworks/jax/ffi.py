@@ -12,6 +12,7 @@ import jax
 
 VERSION = 0, 3
 _METADATA, _INTERNAL_ERROR = 1, 13
+_REPLAYABLE = 1  # the trait that lets XLA capture a call's launches in a CUDA graph, and then leave the call out
 
 # Takes the call's one string attribute, its operands' and results' addresses, and on a GPU its stream.
 Handler = Callable[[bytes, list[int], int | None], None]
@@ -55,6 +56,7 @@ _Frame = _struct(
 
 
 def register(name: str, handler: Handler) -> None:
+    """On a GPU, the handler must do nothing but launch, and the same for the same arguments."""
     for platform in ("cpu", "CUDA"):
         _registered.append(entry := _entry(handler, on_gpu=platform == "CUDA"))
         jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(entry), platform=platform)
@@ -66,7 +68,8 @@ def _entry(handler: Handler, on_gpu: bool) -> Any:
         frame, stream = pointer[0], None
         if frame.extension and frame.extension[0].type == _METADATA:
             metadata = frame.extension[0].metadata[0]
-            metadata.version, metadata.traits = _Version(ctypes.sizeof(_Version), None, *VERSION), 0
+            metadata.version = _Version(ctypes.sizeof(_Version), None, *VERSION)
+            metadata.traits = _REPLAYABLE if on_gpu else 0
             return None
         try:
             if on_gpu:

@@ -6,13 +6,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax._src.dispatch import prim_requires_devices_during_lowering  # which partitioning needs, and has no public name
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import PartitionSpec
 
 from gemm.dispatch.request import Request
 from gemm.frameworks.jax.custom_call import layout_of, on_one_device, signature_of
+from gemm.frameworks.jax.private import needs_devices
 from gemm.frameworks.jax.product import Options, Product
 from gemm.frameworks.jax.sharding import by_partitioner, spread
 from gemm.problem.dtypes import numpy_dtype
@@ -98,6 +98,6 @@ ad.primitive_jvps[_primitive] = _jvp
 ad.primitive_transposes[_primitive] = _transpose
 batching.primitive_batchers[_primitive] = _batched
 mlir.register_lowering(_primitive, mlir.lower_fun(_lowered, multiple_results=False))
-prim_requires_devices_during_lowering.add(_primitive)
+needs_devices.add(_primitive)
 _unsharded.def_abstract_eval(_type)
 mlir.register_lowering(_unsharded, mlir.lower_fun(on_one_device, multiple_results=False))

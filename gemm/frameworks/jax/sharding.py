@@ -39,15 +39,33 @@ def by_partitioner(multiply: Multiply, product: Product, operands: Sequence[Arra
 
 def by_types(multiply: Multiply, product: Product, operands: Sequence[Array]) -> Array:
     """Shards it over a mesh's explicit axes, which are part of the operands' types."""
-    types = [jax.typeof(x).sharding for x in operands]
-    mesh = next((x.mesh for x in types if x.mesh.explicit_axes), None)
-    if mesh is None:
+    types = [jax.typeof(x) for x in operands]
+    if (mesh := _mesh_of(types)) is None:
         return multiply(*operands, product=product)
-    specs = [*(x.spec for x in types), ()]
+    specs = [*(x.sharding.spec for x in types), ()]
     on_shards, (*shardings, out) = _sharded(multiply, product, product.sizes(operands), mesh, specs)
     in_specs, names = tuple(x.spec for x in shardings), set(mesh.explicit_axes)
     mapped = jax.shard_map(on_shards, mesh=mesh, in_specs=in_specs, out_specs=out.spec, axis_names=names)
     return mapped(*jax.sharding.reshard(list(operands), shardings))
+
+
+def as_they_lie(product: Product, types: Sequence[Any]) -> list[Any] | None:
+    """The operands' shards, if their types and the result's tell them, and nothing need move but sums to add up."""
+    mesh = _mesh_of(types)
+    axes: dict[int, Any] = {}
+    if mesh is None or mesh.auto_axes or any(x.sharding.spec.unreduced or x.sharding.spec.reduced for x in types):
+        return None
+    for labels, x in zip((*product.operands, product.result), types, strict=True):
+        if any(axes.setdefault(label, own) != own for label, own in zip(labels, x.sharding.spec, strict=True)):
+            return None
+    claimed = [name for entry in axes.values() for name in _names(entry)]
+    if len(set(claimed)) < len(claimed):
+        return None
+    return [jax.ShapeDtypeStruct(x.sharding.update(mesh=mesh).shard_shape(x.shape), x.dtype) for x in types[:-1]]
+
+
+def _mesh_of(types: Sequence[Any]) -> Any:
+    return next((x.sharding.mesh for x in types if x.sharding.mesh.explicit_axes), None)
 
 
 def _sharded(
@@ -82,11 +100,16 @@ def _assigned(claims: Sequence[dict[int, Any]], sizes: dict[int, int], mesh: Any
     axes: MeshAxes = {}
     for claim in claims:
         for label, entry in claim.items():
-            names = (entry,) if isinstance(entry, str) else tuple(entry or ())
+            names = _names(entry)
             free = not any(name in taken for taken in axes.values() for name in names)
             if names and free and label in sizes and sizes[label] % prod(mesh.shape[name] for name in names) == 0:
                 axes.setdefault(label, names)
     return axes
+
+
+def _names(entry: Any) -> tuple[str, ...]:
+    """The mesh axes in one entry of a PartitionSpec."""
+    return (entry,) if isinstance(entry, str) else tuple(entry or ())
 
 
 def _factors(labels: Labels) -> str:

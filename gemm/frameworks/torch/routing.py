@@ -1,94 +1,117 @@
-"""The kernels that stand in for PyTorch's matrix products, below autograd."""
+"""What stands in for each of PyTorch's matrix products, below autograd."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, float32
 
-from gemm.base import memo
-from gemm.base.untraced import untraced
+from gemm import ops
 from gemm.calls.call import Call
-from gemm.calls.execution import run_at
-from gemm.calls.site import Site, borrowed
-from gemm.dispatch.worth import cannot_gain, gains
+from gemm.calls.offers import Offers, Outcome
+from gemm.dispatch.choice import MAX_WORKSPACE
+from gemm.dispatch.worth import LOWER_PRECISION, OTHER_DTYPE, UNUSUAL, against_sizes
 from gemm.frameworks.torch.arrays import BELOW_AUTOGRAD, check_storage
 from gemm.frameworks.torch.private import float32_precision
-from gemm.runtime.binding import Allocating, bind
 from gemm.runtime.coefficients import FLOAT32_MAX, ONE, ROUNDS_TO_ZERO
-from gemm.runtime.replay import NO_EXTRAS, remember
+
+Tensors = tuple[Tensor, ...]
+Options = dict[str, Any]
+Answer = Callable[[Tensors, Options], Outcome]  # to an operator's arguments, of which a and b are the last tensors
+
+LEAST_FUSED = 2**23  # elements; a smaller result is still in L2 for its activation, and needs no kernel of its own
+MOST_APART = 2  # products of an addbmm that PyTorch launches one by one as soon as we join them
 
 _MAY_BE_NAMED = hasattr(Tensor, "has_names")  # PyTorch 2.13 has no named tensors
 _LEAST_ADDRESS = 2**36  # a freed storage leaves a tensor its offset for an address
-_RANKS = {"mm": 2, "addmm": 2, "bmm": 3, "baddbmm": 3}
-OVERLOADS = {name + suffix: (memo.shared(), memo.shared()) for name in _RANKS for suffix in ("", ".out")}
-
-reasons: set[object] = set()  # for routing to be on
-
-
-def kernel(overload: str, original: Callable[..., Tensor], keys: object) -> Callable[..., Tensor]:
-    """`original(keys, ...)` is PyTorch's own."""
-    (replays, declined), rank, float32 = OVERLOADS[overload], _RANKS[overload.removesuffix(".out")], torch.float32
-
-    @untraced
-    def routed(*tensors: Tensor, **options: Any) -> Any:
-        a, b = tensors[-2], tensors[-1]
-        key = left, right = a.shape, b.shape
-        if not (reasons and a.dtype is float32 and len(left) == rank == len(right)):
-            return original(keys, *tensors, **options)
-        if cannot_gain(left[0] if rank == 3 else 1, left[-2], right[-1], left[-1]):
-            for x in (*tensors, options["out"]) if "out" in options else tensors:
-                if x.data_ptr() < _LEAST_ADDRESS:  # then its storage may be freed, and PyTorch would lose the context
-                    check_storage(x, "an operand")
-            return original(keys, *tensors, **options)
-
-        c, out, alpha, beta, usual = tensors[0] if len(tensors) == 3 else None, None, ONE, None, True
-        if options:
-            out, alpha, beta = options.get("out"), options.get("alpha", ONE), options.get("beta")
-            usual = _is_usual(alpha) and (beta is None or _is_usual(beta, least=0))
-        if not usual or float32_precision("cuda", "matmul") == "tf32":
-            return original(keys, *tensors, **options)
-        for replay in replays.get(key, ()):
-            if (result := replay.run(a, b, c, out, NO_EXTRAS, None, alpha, beta, None)) is not None:
-                return result
-        for is_a, is_b, is_c, is_out in declined.get(key, ()):
-            if is_a(a) and is_b(b) and (c is None or is_c(c)) and (out is None or is_out(out)):
-                return original(keys, *tensors, **options)
-
-        call = Call(lambda *_: BELOW_AUTOGRAD, {"a": a, "b": b, "c": c, "out": out}, alpha=alpha, beta=beta)
-        if _is_plain(call):
-            with borrowed(call) as site:  # which refuses a short storage
-                if binding := _binding(call, site):
-                    result, new = run_at(call, site, binding)
-                    remember(replays, key, new)
-                    return result
-        readers = [BELOW_AUTOGRAD.reader(a if x is None else x) for x in (a, b, c, out)]
-        if all(readers) and all(x.numel() for x in call.arrays.values()):
-            remember(declined, key, tuple(readers))
-        return original(keys, *tensors, **options)
-
-    return routed
-
-
-def _is_usual(factor: Any, least: float = 2 * ROUNDS_TO_ZERO) -> bool:
-    """With alpha 0, PyTorch's answer to a NaN in a depends on the kernel that it picks."""
-    return type(factor) in (int, float) and least <= abs(factor) <= FLOAT32_MAX
 
 
 def _is_plain(call: Call) -> bool:
-    """What is unusual or wrong is PyTorch's to handle or report."""
     a, b, tensors = call.arrays["a"], call.arrays["b"], call.arrays.values()
-    if a.shape[:-2] != b.shape[:-2] or not (a.numel() and b.numel()):
+    if a.shape[:-2] != b.shape[:-2] or not all(map(Tensor.numel, tensors)):
         return False
     if len(devices := set(map(BELOW_AUTOGRAD.device_of, tensors))) > 1 or None in devices:
         return False
     return not any([x.is_neg() or (_MAY_BE_NAMED and x.has_names()) for x in tensors])  # noqa: C419
 
 
-def _binding(call: Call, site: Site) -> Allocating | None:
-    """None for a product that is wrong, or that would not gain."""
-    try:
-        binding = bind(call.signature(site.views), site.device)
-    except (TypeError, ValueError):
-        return None
-    return binding if binding.choice and gains(binding.choice.config) else None
+_PLAIN = Offers(BELOW_AUTOGRAD, _is_plain)
+
+# By `use_gelu`: fused, and on its own. On a GPU, PyTorch's is the form with tanh.
+_ACTIVATIONS = {
+    False: (Offers(BELOW_AUTOGRAD, _is_plain, ops.relu), torch.relu_),
+    True: (Offers(BELOW_AUTOGRAD, _is_plain, ops.gelu_tanh), partial(torch.ops.aten.gelu_, approximate="tanh")),
+}
+
+
+def _product(rank: int, offers: Offers, tensors: Tensors, options: Options) -> Outcome:
+    a, b = tensors[-2], tensors[-1]
+    left, right = a.shape, b.shape
+    if a.dtype is not float32:
+        return None, OTHER_DTYPE
+    if not len(left) == rank == len(right):
+        return None, UNUSUAL
+    if reason := against_sizes(left[0] if rank == 3 else 1, left[-2], right[-1], left[-1]):
+        for x in (*tensors, options["out"]) if "out" in options else tensors:
+            if x.data_ptr() < _LEAST_ADDRESS:  # then its storage may be freed, and PyTorch would lose the context
+                check_storage(x, "an operand")
+        return None, reason
+    if reason := _against_options(options):
+        return None, reason
+    return _offered(offers, a, b, tensors[0] if len(tensors) == 3 else None, options)
+
+
+def _activated(tensors: Tensors, options: Options) -> Outcome:
+    (_, a, b), (fused, activate) = tensors, _ACTIVATIONS[options.get("use_gelu", False)]
+    if a.dim() == 2 == b.dim() and a.shape[0] * b.shape[1] >= LEAST_FUSED:
+        result, detail = _product(2, fused, tensors, options)
+        return result, detail if result is None else f"{detail}, with the activation"
+    result, detail = _product(2, _PLAIN, tensors, options)
+    return None if result is None else activate(result), detail
+
+
+def _summed(tensors: Tensors, options: Options) -> Outcome:
+    """The sum of a batch of products is one product, whose k runs through the batch."""
+    c, a, b = tensors
+    if a.dtype is not float32:
+        return None, OTHER_DTYPE
+    if not (a.dim() == 3 == b.dim() and (a.shape[0], a.shape[2]) == b.shape[:2] and b.dtype is float32):
+        return None, UNUSUAL
+    (count, m, k), n = a.shape, b.shape[2]
+    if reason := (count <= MOST_APART and against_sizes(1, m, n, count * k)) or _against_options(options):
+        return None, reason
+    operands = {"a": a.mT, "b": b}
+    if sum(x.nbytes for x in operands.values() if x.stride(0) != k * x.stride(1)) > MAX_WORKSPACE:
+        return None, "too large to join, so each of its products comes as addmm_"
+    for name, x in operands.items():
+        check_storage(x, name)
+    return _offered(_PLAIN, a.transpose(0, 1).flatten(1), b.flatten(0, 1), c, options)
+
+
+def _in_place(answer: Answer, tensors: Tensors, options: Options) -> Outcome:
+    return answer(tensors, {**options, "out": tensors[0]})
+
+
+def _offered(offers: Offers, a: Tensor, b: Tensor, c: Tensor | None, options: Options) -> Outcome:
+    return offers.answer(a, b, c, options.get("out"), options.get("alpha", ONE), options.get("beta"))
+
+
+def _against_options(options: Options) -> str | None:
+    """With alpha 0, PyTorch's answer to a NaN in a depends on the kernel that it picks."""
+    if options and not (_is_usual(options.get("alpha", ONE), 2 * ROUNDS_TO_ZERO) and _is_usual(options.get("beta", 0))):
+        return UNUSUAL
+    return LOWER_PRECISION if float32_precision("cuda", "matmul") == "tf32" else None
+
+
+def _is_usual(factor: Any, least: float = 0) -> bool:
+    return type(factor) in (int, float) and least <= abs(factor) <= FLOAT32_MAX
+
+
+_single, _batched = partial(_product, 2, _PLAIN), partial(_product, 3, _PLAIN)
+_ADDING: dict[str, Answer] = {"addmm": _single, "baddbmm": _batched, "addbmm": _summed}
+_ANSWERS: dict[str, Answer] = {"mm": _single, "bmm": _batched, "_addmm_activation": _activated, **_ADDING}
+OVERLOADS: dict[str, Answer] = {
+    **{name + suffix: answer for name, answer in _ANSWERS.items() for suffix in ("", ".out")},
+    **{f"{name}_": partial(_in_place, answer) for name, answer in _ADDING.items()},
+}

@@ -1,0 +1,1 @@
+"""CuPy's arrays, and the switch for its own products."""

@@ -1,0 +1,52 @@
+"""Puts the routing functions in the place of CuPy's own, and puts those back."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from cupy import ndarray
+
+from gemm.calls import reports
+from gemm.calls.offers import Outcome
+from gemm.frameworks.cupy import private, routing
+from gemm.frameworks.switch import Switch
+from gemm.runtime.framework import Array
+
+_PLACES: dict[Callable[..., Outcome], list[tuple[Any, str]]] = {
+    routing.matmul: [(ndarray, "__matmul__"), *private.MATMUL],
+    routing.dot: [(ndarray, "dot")],
+    routing.tensordot: private.TENSORDOT,
+}
+
+_replaced: list[tuple[Any, str, Any]] = []  # the owner, the name, and the original, or None if that is inherited
+
+
+def _turn(on: bool) -> None:
+    if on:
+        for answer, places in _PLACES.items():
+            for owner, name in places:
+                _replaced.append((owner, name, vars(owner).get(name)))
+                setattr(owner, name, _routed(answer, getattr(owner, name)))
+    while _replaced and not on:
+        owner, name, original = _replaced.pop()
+        setattr(owner, name, original) if original else delattr(owner, name)
+
+
+def _routed(answer: Callable[..., Outcome], original: Callable[..., Array]) -> Callable[..., Array]:
+    name, reasons, opened = f"cupy.{answer.__name__}", SWITCH.reasons, reports.opened
+
+    @wraps(original)
+    def routed(a: Array, b: Array, *rest: Any, **options: Any) -> Array:
+        if reasons:
+            result, detail = answer(a, b, *rest, **options)
+            if opened:
+                shapes = [getattr(x, "shape", ()) for x in (a, b)]
+                reports.note(name, shapes, reports.Verdict(result is not None, detail))
+            if result is not None:
+                return result
+        return original(a, b, *rest, **options)
+
+    return routed
+
+
+SWITCH = Switch(_turn)
