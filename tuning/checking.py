@@ -1,8 +1,9 @@
-"""The one test by which `gemm run`, `gemm bench` and the tuner call a result wrong."""
+"""The tests by which `gemm run`, `gemm bench` and the tuner call a result wrong."""
 
 from math import sqrt
 
 PEER_FACTOR, PEER_FLOOR = 4.0, 1e-5
+PROGRAM_TOLERANCE = 1e-4  # of a whole program's distance from the framework's own result, over its norm
 
 
 def is_right(error: float, depth: float, peer_error: float | None = None) -> bool:

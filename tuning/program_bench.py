@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gemm.problem.reference import relative_error
+from gemm.tuning.checking import PROGRAM_TOLERANCE
+
 NAMES = ("training", "inference", "decoding", "batches")  # of programs.PROGRAMS, which needs PyTorch
 LATER_RUNS = 3
-TOLERANCE = 1e-4  # of the difference from PyTorch's result, over its norm
 
 
 class Run(NamedTuple):
@@ -36,12 +38,8 @@ def compare(names: Sequence[str]) -> Iterator[dict[str, Any]]:
             "pytorch_later_seconds": plain.later,
             "later_seconds": warm.later,
             "speedup": plain.later / warm.later,
-            "passed": _is_near(warm, plain) and _is_near(cold, plain),
+            "passed": all(relative_error(run.result, plain.result) <= PROGRAM_TOLERANCE for run in (warm, cold)),
         }
-
-
-def _is_near(routed: Run, plain: Run) -> bool:
-    return bool(np.linalg.norm(routed.result - plain.result) <= TOLERANCE * np.linalg.norm(plain.result))
 
 
 def _in_new_process(name: str, routed: bool, cache: str | None) -> Run:

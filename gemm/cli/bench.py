@@ -21,7 +21,7 @@ from gemm.dispatch.request import Request
 from gemm.errors import integer
 from gemm.kernels.gpu import Gpu
 from gemm.runtime.device import get_device
-from gemm.tuning import program_bench, workloads
+from gemm.tuning import program_bench, switch_cases, workloads
 from gemm.tuning.data import DATA, PLOTTED
 from gemm.tuning.workloads import CLASSES, Case
 
@@ -47,6 +47,12 @@ def add_commands(commands: Any) -> None:
     mode.add_argument("--host", action="store_true", help="host time of small calls, and NumPy arrays")
     mode.add_argument("--fused", action="store_true", help="epilogues and stand-alone elementwise functions")
     mode.add_argument(
+        "--switches",
+        nargs="*",
+        choices=switch_cases.FRAMEWORKS,
+        help="each framework's own calls, with its switch on and off; by default, all that are installed",
+    )
+    mode.add_argument(
         "--programs",
         nargs="*",
         choices=program_bench.NAMES,
@@ -63,7 +69,7 @@ def bench(options: Namespace) -> int:
         raise ValueError("gemm bench reaches cuBLAS through PyTorch: pip install torch")
     if options.programs is not None:
         return _programs(options, gpu)
-    if options.host or options.fused:
+    if options.host or options.fused or options.switches is not None:
         return _pairs(options, gpu)
     return _accuracy(options, gpu) if options.accuracy else _speed(options, cases, gpu)
 
@@ -153,9 +159,12 @@ def _programs(options: Namespace, gpu: Gpu) -> int:
 
 
 def _pairs(options: Namespace, gpu: Gpu) -> int:
-    from gemm.tuning import fused_bench, host_bench
+    from gemm.tuning import fused_bench, host_bench, switch_bench
 
-    rows = list((host_bench if options.host else fused_bench).compare())
+    if options.switches is not None:
+        rows = list(switch_bench.compare(options.switches))
+    else:
+        rows = list((host_bench if options.host else fused_bench).compare())
     lines = [
         (row["call"], f"{row['us']:.1f}", row["peer"], f"{row['peer_us']:.1f}", f"{row['share']:.2f}") for row in rows
     ]

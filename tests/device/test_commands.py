@@ -14,7 +14,7 @@ from gemm.dispatch import cost, measured
 from gemm.dispatch.shape import Shape
 from gemm.runtime import executable
 from gemm.runtime.device import get_device
-from gemm.tuning import bench, contract, fused_bench, host_bench, workloads
+from gemm.tuning import bench, contract, fused_bench, host_bench, switch_bench, switch_cases, workloads
 
 
 def output_of(capsys, arguments, status=0):
@@ -55,8 +55,14 @@ def test_bench_measures_error_against_depth(monkeypatch, capsys, tmp_path):
     assert (tmp_path / "p.png").exists()
 
 
-@pytest.mark.parametrize(("mode", "call"), [("--host", "plan.run"), ("--fused", "five operators, broadcast")])
+@pytest.mark.parametrize(
+    ("mode", "call"),
+    [("--host", "plan.run"), ("--fused", "five operators, broadcast"), ("--switches", "torch: addbmm")],
+)
 def test_bench_times_each_call_beside_its_peer(mode, call, monkeypatch, capsys):
+    for name, value in {"SIDE": 32, "LARGE_MLP": (8, 8), "LAYERS": 1, "SCANNED_STEPS": 2, "ENCODER": (2, 4, 8)}.items():
+        monkeypatch.setattr(switch_cases, name, value)
+    monkeypatch.setattr(switch_bench, "ROUNDS", 1)
     for name, value in {"ROUNDS": 1, "CALLS": 3, "HOST_SIDES": (512,)}.items():
         monkeypatch.setattr(host_bench, name, value)
     monkeypatch.setattr(fused_bench, "SIDE", 64)
