@@ -15,7 +15,7 @@ from gemm.tuning.checking import PROGRAM_TOLERANCE
 from gemm.tuning.host_bench import pairing
 from gemm.tuning.switch_cases import FRAMEWORKS, Case
 
-ROUNDS = 7
+ROUNDS = 15
 ROUND_SECONDS = 0.01  # roughly; a longer one would meet the power limit
 
 

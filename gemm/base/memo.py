@@ -1,9 +1,11 @@
 """Bounded memos of decisions, which new tuning or new tiles make stale all at once."""
 
+from itertools import islice
 from typing import Any, TypeVar
 
 MAX_ENTRIES = 4096
 MAX_VARIANTS = 16
+DROPPED = 4  # entries at a time
 
 Value = TypeVar("Value")
 _shared: list[dict[Any, Any]] = []
@@ -21,9 +23,9 @@ def forget() -> None:
 
 
 def remember(memo: dict[Any, Value], key: Any, value: Value, limit: int = MAX_ENTRIES) -> Value:
-    """A full memo loses its older half."""
+    """A full memo loses its oldest few. As it then frees what it takes, it never sets off the garbage collector."""
     if len(memo) >= limit:
-        for old in list(memo)[: limit // 2]:
+        for old in list(islice(memo, DROPPED)):
             memo.pop(old, None)
     memo[key] = value
     return value

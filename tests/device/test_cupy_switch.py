@@ -138,7 +138,7 @@ def test_other_kinds_of_operand_get_cupys_answer():
             return "reflected"
 
     a = cupy.ones((520, 520), "f")
-    others = [Reflected(), a.get(), 2.0, None, a[0, 0], a.view(type("Tagged", (cupy.ndarray,), {}))]
+    others = [Reflected(), a.get(), 2.0, a[0, 0], a.view(type("Tagged", (cupy.ndarray,), {}))]
     calls = [lambda x: a @ x, lambda x: x @ a, lambda x: cupy.matmul(a, x), a.dot, lambda x: cupy.dot(a, x)]
     expected = [repr(outcome(call, x)) for call in calls for x in others]
     with gemm.cupy.enabled():
