@@ -5,8 +5,7 @@ from collections.abc import Callable
 from gemm.base import memo
 from gemm.calls.call import Call
 from gemm.calls.execution import run_at
-from gemm.calls.reports import Verdict
-from gemm.calls.site import Site, borrowed
+from gemm.calls.site import borrowed
 from gemm.dispatch import worth
 from gemm.runtime.binding import Allocating, bind
 from gemm.runtime.coefficients import ONE
@@ -40,7 +39,7 @@ class Offers:
         if not self._is_plain(call):
             return None, worth.UNUSUAL
         with borrowed(call) as site:  # which refuses an array whose memory is gone
-            binding, detail = _judged(call, site)
+            binding, detail = judged(lambda: bind(call.signature(site.views), site.device))
             if binding:
                 result, replay = run_at(call, site, binding)
                 remember(self._taken, key, replay and (replay, detail))
@@ -50,16 +49,12 @@ class Offers:
         return None, detail
 
 
-def _judged(call: Call, site: Site) -> tuple[Allocating | None, str]:
+def judged(binding_of: Callable[[], Allocating]) -> tuple[Allocating | None, str]:
+    """The product's binding and its kernel, or None and why the framework keeps it."""
     try:
-        binding = bind(call.signature(site.views), site.device)
+        binding = binding_of()
     except (TypeError, ValueError):
         return None, worth.UNUSUAL
-    taken, detail = verdict_on(binding)
-    return binding if taken else None, detail
-
-
-def verdict_on(binding: Allocating) -> Verdict:
     assert binding.choice
     reason = worth.against_kernel(config := binding.choice.config)
-    return Verdict(not reason, reason or str(config))
+    return (None, reason) if reason else (binding, str(config))

@@ -9,15 +9,12 @@ from typing import NamedTuple
 MAX_ROWS = 100_000  # past this, calls on new shapes are counted without their shapes
 PRINTED_ROWS = 40  # of those that were taken, and of those that were left
 
-
-class Verdict(NamedTuple):
-    taken: bool
-    detail: str  # the kernel, or why the framework kept the product
+Shapes = tuple[tuple[int, ...], ...]
 
 
 class Row(NamedTuple):
     operator: str
-    shapes: tuple[tuple[int, ...], ...]  # of the two operands
+    shapes: Shapes  # of the two operands
     taken: bool
     detail: str  # the kernel, or why the framework kept the product
     calls: int
@@ -27,22 +24,20 @@ class Report:
     """`print` gives a table, and `rows` all that is in it."""
 
     def __init__(self) -> None:
-        self._calls: Counter[tuple[str, tuple[tuple[int, ...], ...], Verdict]] = Counter()
+        self._calls: Counter[tuple[str, Shapes, bool, str]] = Counter()
         self._lock = threading.Lock()
 
     @property
     def rows(self) -> list[Row]:
         """What was taken comes first, and then what was called most."""
         with self._lock:
-            rows = [
-                Row(operator, shapes, *verdict, calls) for (operator, shapes, verdict), calls in self._calls.items()
-            ]
+            rows = [Row(*key, calls) for key, calls in self._calls.items()]
         return sorted(rows, key=lambda row: (not row.taken, -row.calls))
 
-    def add(self, operator: str, shapes: tuple[tuple[int, ...], ...], verdict: Verdict) -> None:
+    def add(self, operator: str, shapes: Shapes, taken: bool, detail: str) -> None:
         with self._lock:
-            has_room = len(self._calls) < MAX_ROWS or (operator, shapes, verdict) in self._calls
-            self._calls[operator, shapes if has_room else (), verdict] += 1
+            has_room = len(self._calls) < MAX_ROWS or (operator, shapes, taken, detail) in self._calls
+            self._calls[operator, shapes if has_room else (), taken, detail] += 1
 
     def __repr__(self) -> str:
         if not (rows := self.rows):
@@ -73,9 +68,9 @@ opened: list[Report] = []
 watchers: list[Callable[[], None]] = []
 
 
-def note(operator: str, shapes: Sequence[Sequence[int]], verdict: Verdict) -> None:
+def note(operator: str, shapes: Sequence[Sequence[int]], taken: bool, detail: str) -> None:
     for report in tuple(opened):
-        report.add(operator, tuple(map(tuple, shapes)), verdict)
+        report.add(operator, tuple(map(tuple, shapes)), taken, detail)
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from cuda.bindings import driver
-from simulator import DRIVER
 from support import REAL_GPU, integers, on_tensor_cores, python
 from tensors import cuda, device_of, full, launches, memory_left, moved, torch
 
@@ -11,7 +10,6 @@ import gemm
 from gemm.runtime import device
 
 on_two_gpus = pytest.mark.skipif(device.device_count() < 2, reason="needs two GPUs")
-simulated = pytest.mark.skipif(REAL_GPU, reason="needs a driver that can be made to fail")
 
 
 @on_two_gpus
@@ -35,8 +33,7 @@ def test_arrays_and_plans_of_different_gpus_are_refused():
     assert (plan.run(second, second, moved(first, 1)) == 8).all()
 
 
-@simulated
-def test_work_on_the_second_gpu_makes_no_context_on_the_first():
+def test_work_on_the_second_simulated_gpu_makes_no_context_on_the_first(tmp_path):
     code = """
 import cupy, gemm, simulator, types
 with cupy.cuda.Device(1):
@@ -46,7 +43,7 @@ foreign = types.SimpleNamespace(__cuda_array_interface__=fields)
 gemm.matmul(x, x), gemm.matmul(foreign, x), gemm.plan(4, 4, 4, device=1)
 print(simulator.DRIVER.contexts)
 """
-    assert python(code).stdout == "{1}\n"
+    assert python(code, simulated=True, GEMM_CACHE_DIR=tmp_path).stdout == "{1}\n"
 
 
 @on_tensor_cores
@@ -90,17 +87,16 @@ os.wait()
     assert ("use the 'spawn' start method" in done.stdout, done.stderr) == (True, "")
 
 
-@simulated
 @pytest.mark.parametrize(
     ("name", "value", "words"),
     [
-        ("version", 12080, r"gemm\[cu12\]"),
-        ("version", 11080, "install a newer one"),
-        ("start_status", driver.CUresult.CUDA_ERROR_UNKNOWN, "nvidia-smi"),
+        ("cuDriverGetVersion", (0, 12080), r"gemm\[cu12\]"),
+        ("cuDriverGetVersion", (0, 11080), "install a newer one"),
+        ("cuInit", (driver.CUresult.CUDA_ERROR_UNKNOWN,), "nvidia-smi"),
     ],
 )
 def test_a_driver_that_cannot_be_used_is_named_and_never_means_numpy(name, value, words, monkeypatch):
-    monkeypatch.setattr(DRIVER, name, value)
+    monkeypatch.setattr(driver, name, lambda *_: value)
     monkeypatch.setattr(driver, "CUDA_VERSION", 13000)
     device.device_count.cache_clear()
     with pytest.raises(gemm.NoGpuError, match=words):

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
-import simulator
-from support import REAL_GPU, SHAPES, integers, optional
+from cuda.bindings import driver
+from support import SHAPES, integers, optional
 
 import gemm
+from gemm.base import memo
+from gemm.dispatch import choice
 
 jax = optional("jax")
 
@@ -106,11 +108,23 @@ def test_a_failure_inside_xla_is_an_exception(monkeypatch):
         jax.jit(lambda a: gemm.matmul(a, a))(*arrays((3, 3))).block_until_ready()
 
 
-@pytest.mark.skipif(REAL_GPU, reason="a real GPU takes this way in every test")
-def test_on_a_gpu_xlas_buffers_and_workspace_are_used_as_they_are(monkeypatch):
+@pytest.fixture
+def through_xlas_buffers(monkeypatch):
+    """As on a real GPU, where the library allocates nothing."""
     from gemm.frameworks.jax import custom_call
 
     monkeypatch.setattr(custom_call, "_on_host", lambda job, addresses: custom_call._on_gpu(job, addresses, 0))
-    monkeypatch.delattr(simulator.driver.Driver, "allocate")
+    monkeypatch.delattr(driver, "cuMemAllocFromPoolAsync")
+
+
+def test_on_a_gpu_xlas_buffers_and_workspace_are_used_as_they_are(through_xlas_buffers):
     a, b = arrays((30, 700), (700, 20))
     np.testing.assert_array_equal(jax.jit(lambda a: gemm.matmul(a, b, split_k=3))(a), np.asarray(a) @ np.asarray(b))
+
+
+def test_a_choice_that_outgrows_a_compiled_programs_workspace_gives_way(through_xlas_buffers, monkeypatch):
+    a, b = arrays((30, 200), (200, 20))
+    compiled, choose = jax.jit(gemm.matmul).lower(a, b).compile(), choice.choose
+    monkeypatch.setattr(choice, "choose", lambda p, gpu, request: choose(p, gpu, request._replace(split_k=3)))
+    memo.forget()
+    np.testing.assert_array_equal(compiled(a, b), np.asarray(a) @ np.asarray(b))

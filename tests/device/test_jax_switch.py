@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from support import integers, on_real_gpu, on_tensor_cores, optional, outcome
+from support import integers, on_real_gpu, on_tensor_cores, optional, outcome, python
 
 import gemm
 from gemm.dispatch import worth
@@ -206,6 +206,25 @@ def test_a_data_parallel_gradient():
     assert on_two_devices(function, AxisType.Auto, P("i"), P()) == {"XLA shares it out among devices"}
     mapped = jax.shard_map(lambda x, w: lax.psum(loss(x, w), "i"), in_specs=(P("i"), P()), out_specs=P())
     assert on_two_devices(jax.jit(jax.grad(mapped, (0, 1))), AxisType.Auto, P("i"), P()) == {True}
+
+
+def test_a_mesh_of_one_device():
+    with jax.set_mesh(jax.make_mesh((1,), ("i",), (AxisType.Explicit,))):
+        x, w = jax.device_put(array(24, 24), P("i")), array(24, 24)
+        assert set(verdicts(jax.jit(jax.grad(loss, (0, 1))), x, w)) == {True}
+
+
+def test_a_program_may_end_with_products_pending():
+    code = """
+import jax, gemm
+from gemm.frameworks.jax import switch
+switch._register("cpu"), gemm.jax.enable()
+x = jax.numpy.eye(1024)
+step = jax.jit(lambda x: jax.numpy.matmul(x, x, precision="highest"))
+for _ in range(10):
+    x = step(x)
+"""
+    assert python(code, check=False).returncode == 0
 
 
 @on_real_gpu

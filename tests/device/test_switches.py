@@ -64,7 +64,7 @@ def test_a_report_stays_short_and_bounded_and_loses_no_call(monkeypatch):
     with pytest.raises(ZeroDivisionError), gemm.report() as report:
         assert "gemm.torch" in str(report)
         for length in range(500):
-            reports.note("decode", [(1, 64), (64, length)], reports.Verdict(False, "why"))
+            reports.note("decode", [(1, 64), (64, length)], False, "why")
         raise ZeroDivisionError
     assert (len(report.rows), sum(row.calls for row in report.rows), reports.opened) == (101, 500, [])
     assert len(str(report).splitlines()) == 3 + reports.PRINTED_ROWS

@@ -45,7 +45,7 @@ class Stream:
 
 class Driver:
     def __init__(self):
-        self.start_status, self.version, self.name = OK, 13000, "NVIDIA H100 80GB HBM3"
+        self.name = "NVIDIA H100 80GB HBM3"
         self.contexts = set()  # the devices that have one
         self.pinned = set()  # addresses of host memory that a copy reads only when its stream gets there
         self.allocations = {}  # by address: the bytes and their device
@@ -108,10 +108,10 @@ class Driver:
 
     def cuInit(self, flags):
         self._process = self._process or os.getpid()
-        return (self.start_status or self._status(),)
+        return (self._status(),)
 
     def cuDriverGetVersion(self):
-        return OK, self.version
+        return OK, 13000
 
     def cuGetErrorString(self, status):
         return OK, b"simulated"

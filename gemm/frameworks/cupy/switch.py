@@ -41,7 +41,7 @@ def _routed(answer: Callable[..., Outcome], original: Callable[..., Array]) -> C
             result, detail = answer(a, b, *rest, **options)
             if opened:
                 shapes = [getattr(x, "shape", ()) for x in (a, b)]
-                reports.note(name, shapes, reports.Verdict(result is not None, detail))
+                reports.note(name, shapes, result is not None, detail)
             if result is not None:
                 return result
         return original(a, b, *rest, **options)

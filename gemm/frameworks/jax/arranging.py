@@ -47,10 +47,8 @@ def arranged(product: Product, operands: Sequence[Array]) -> tuple[list[Arranged
 
 def _side(product: Product, own: Labels, other: Labels, sizes: dict[int, int]) -> Labels:
     """An operand's rows or columns: the last label that it alone brings to the result, and all that merge with it."""
-    free, whole = (
-        tuple(label for label in product.result if label not in other),
-        (product.result, *product.operands[2:]),
-    )
+    free = tuple(label for label in product.result if label not in other)
+    whole = product.result, *product.operands[2:]
     ends = [free[start:] for start in range(len(free) + 1)]
     sides = [side for side in ends if all(_is_run(side, x) or set(side).isdisjoint(x) for x in whole)]
     as_stored = next(side for side in sides if _is_run(side, own))

@@ -11,8 +11,7 @@ from jax.interpreters import mlir
 from jax.lax import DotAlgorithmPreset, Precision
 
 from gemm.calls import reports
-from gemm.calls.offers import verdict_on
-from gemm.calls.reports import Verdict
+from gemm.calls.offers import judged
 from gemm.dispatch.request import DEFAULT
 from gemm.dispatch.worth import LOWER_PRECISION, OTHER_DTYPE, UNUSUAL, against_sizes
 from gemm.frameworks.jax import private, sharding
@@ -24,54 +23,54 @@ OPERATOR = "jax.lax.dot_general"
 PARTITIONED = "XLA shares it out among devices"
 
 Rule = Callable[..., Sequence[Any]]
+Outcome = tuple[Callable[..., Array] | None, str]  # the product of the two operands and its kernel, or None and why
 
 
 def lower(original: Rule, counting: bool, context: Any, *values: Any, **parameters: Any) -> Sequence[Any]:
     """`original` is JAX's own rule. If `counting`, the program tells the open reports of each run of the product."""
     if private.is_exporting(context):
         return original(context, *values, **parameters)
-    multiply, verdict = _judged(context, values, parameters)
+    multiply, detail = _answer(context, values, parameters)
     if counting:
-        note = partial(reports.note, OPERATOR, [x.shape for x in context.avals_in], verdict)
+        note = partial(reports.note, OPERATOR, [x.shape for x in context.avals_in], multiply is not None, detail)
         counter = mlir.lower_fun(lambda: jax.debug.callback(note) or (), multiple_results=True)
         counter(context.replace(primitive=None, avals_in=(), avals_out=()))
-    if verdict.taken:
+    if multiply:
         return mlir.lower_fun(multiply, multiple_results=False)(context, *values)  # type: ignore[no-any-return]
     return original(context, *values, **parameters)
 
 
-def _judged(context: Any, values: Sequence[Any], parameters: dict[str, Any]) -> tuple[Any, Verdict]:
-    types, precision = (*context.avals_in, *context.avals_out), parameters["precision"]
+def _answer(context: Any, values: Sequence[Any], parameters: dict[str, Any]) -> Outcome:
+    types = (*context.avals_in, *context.avals_out)
     if any(x.dtype != np.float32 for x in types):
-        return None, Verdict(False, OTHER_DTYPE)
-    if not (
-        Precision.HIGHEST in precision if type(precision) is tuple else precision is DotAlgorithmPreset.F32_F32_F32
-    ):
-        return None, Verdict(False, LOWER_PRECISION)
+        return None, OTHER_DTYPE
+    if not _is_highest(parameters["precision"]):
+        return None, LOWER_PRECISION
     product = _product(types[0].ndim, types[1].ndim, parameters["dimension_numbers"])
-    operands: Any = types[:2]
     is_partitioned = private.is_partitioned(context)
-    if is_partitioned and not (operands := sharding.as_they_lie(product, types)):
-        return None, Verdict(False, PARTITIONED)
-    if reason := against_sizes(*_sizes(product, operands)) if all(x.size for x in operands) else UNUSUAL:
-        return None, Verdict(False, reason)
+    if not (shards := sharding.as_they_lie(product, types) if is_partitioned else types[:2]):
+        return None, PARTITIONED
+    if reason := against_sizes(*_sizes(product, shards)) if all(x.size for x in shards) else UNUSUAL:
+        return None, reason
 
     # XLA would write out a transposed operand for a custom call, but it drops a transpose that another undoes.
     orders = [np.argsort(private.permutation_behind(x) or range(x.type.rank)).tolist() for x in values]
     product = product._replace(operands=tuple(map(_permuted, product.operands, orders)))
-    stored = [
-        jax.ShapeDtypeStruct(_permuted(x.shape, order), x.dtype) for x, order in zip(operands, orders, strict=True)
-    ]
+    stored = [jax.ShapeDtypeStruct(_permuted(x.shape, own), x.dtype) for x, own in zip(shards, orders, strict=True)]
 
     def multiply(*given: Array) -> Array:
         undone = list(map(jax.lax.transpose, given, orders))
-        return (
-            sharding.by_types(on_one_device, product, undone)
-            if is_partitioned
-            else on_one_device(*undone, product=product)
-        )
+        if is_partitioned:
+            return sharding.by_types(on_one_device, product, undone)
+        return on_one_device(*undone, product=product)
 
-    return multiply, verdict_on(binding_of(product, stored))
+    binding, detail = judged(lambda: binding_of(product, stored))
+    return multiply if binding else None, detail
+
+
+def _is_highest(precision: Any) -> bool:
+    """XLA heeds the higher of the two operands' precisions."""
+    return Precision.HIGHEST in precision if type(precision) is tuple else precision is DotAlgorithmPreset.F32_F32_F32
 
 
 def _product(a_rank: int, b_rank: int, dimension_numbers: Any) -> Product:

@@ -52,7 +52,7 @@ def _kernel(name: str, answer: routing.Answer) -> Callable[..., Tensor]:
         if reasons:
             result, detail = answer(tensors, options)
             if opened:
-                reports.note(name, [x.shape for x in tensors[-2:]], reports.Verdict(result is not None, detail))
+                reports.note(name, [x.shape for x in tensors[-2:]], result is not None, detail)
             if result is not None:
                 return result
         return original(keys, *tensors, **options)
