@@ -28,10 +28,11 @@ if REAL_GPU:  # the simulated CuPy has no path from these to its products
 @pytest.mark.parametrize("name", CALLS)
 def test_each_way_to_write_a_product_is_taken(name):
     a, b = integers(600, 520), integers(520, 500)
+    strides = CALLS[name](cupy.asarray(a), cupy.asarray(b)).strides
     with gemm.cupy.enabled(), gemm.report() as report:
         for _ in range(2):
             result = CALLS[name](cupy.asarray(a), cupy.asarray(b))
-            assert (type(result), result.flags.c_contiguous) == (cupy.ndarray, True)
+            assert (type(result), result.strides) == (cupy.ndarray, strides)
             np.testing.assert_array_equal(result.get(), a @ b, strict=True)
     assert [(row.taken, row.calls) for row in report.rows] == [(True, 2)]
 

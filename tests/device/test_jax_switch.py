@@ -22,7 +22,8 @@ def everything_at_the_highest_precision(monkeypatch):
     from gemm.frameworks.jax import switch
 
     switch._register("cpu")
-    monkeypatch.setattr(worth, "LEAST_FLOPS", 0)
+    for name in ("LEAST_COMPILED_FLOPS", "FLOPS_PER_MOVE", "LEAST_UNFUSED_SIDE"):
+        monkeypatch.setattr(worth, name, 0)
     with jax.default_matmul_precision("highest"):
         yield
 
@@ -94,6 +95,25 @@ def test_what_is_left_to_xla(monkeypatch):
     assert verdicts(jnp.matmul, x[:0], x) == [worth.UNUSUAL]
     monkeypatch.undo()
     assert verdicts(jnp.matmul, x[:9], x) == ["too short to gain"]
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "is_taken"),
+    [
+        ((2048, 2048), (2048, 2048), True),
+        ((16, 4096), (4096, 32768), True),
+        ((100_000, 8, 8), (100_000, 8, 8), True),
+        ((1024, 1024), (1024, 1024), False),
+        ((65536, 64), (64, 1024), False),
+        ((1_000_000, 3, 3), (1_000_000, 3, 3), False),
+    ],
+    ids=str,
+)
+def test_xla_keeps_what_is_short_or_bound_by_memory(left, right, is_taken, monkeypatch):
+    monkeypatch.undo()
+    with gemm.jax.enabled():
+        lowered = jax.jit(jnp.matmul).lower(*(jax.ShapeDtypeStruct(shape, "float32") for shape in (left, right)))
+    assert (TARGET in lowered.as_text()) == is_taken
 
 
 def test_an_exported_program_does_not_depend_on_the_library():
@@ -219,9 +239,9 @@ def test_a_program_may_end_with_products_pending():
 import jax, gemm
 from gemm.frameworks.jax import switch
 switch._register("cpu"), gemm.jax.enable()
-x = jax.numpy.eye(1024)
+x = jax.numpy.eye(1344)
 step = jax.jit(lambda x: jax.numpy.matmul(x, x, precision="highest"))
-for _ in range(10):
+for _ in range(4):
     x = step(x)
 """
     assert python(code, check=False).returncode == 0

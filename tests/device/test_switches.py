@@ -36,7 +36,7 @@ def test_it_is_on_while_enable_or_any_block_holds(framework):
     for step in (lambda: first.__exit__(None, None, None), switch.disable, lambda: second.__exit__(None, None, None)):
         step()
         with gemm.report() as report:
-            square(1024)
+            square(1344)
         states.append((switch.is_enabled(), [row.taken for row in report.rows]))
     assert states == [(True, [True]), (True, [True]), (False, [])]
 
@@ -46,17 +46,17 @@ def test_a_report_tells_the_kernel_or_the_reason(framework):
     with gemm.report() as outer, switch.enabled():
         square(8)
         with gemm.report() as inner:
-            square(8), square(8, "float16"), square(1024)
-            (thread := threading.Thread(target=square, args=(1024,))).start()
+            square(8), square(8, "float16"), square(1344)
+            (thread := threading.Thread(target=square, args=(1344,))).start()
             thread.join()
-    kernel = str(gemm.plan(1024, 1024, 1024).config)
+    kernel = str(gemm.plan(1344, 1344, 1344).config)
     assert [(row.shapes[0], row.taken, row.detail, row.calls) for row in outer.rows] == [
-        ((1024, 1024), True, kernel, 2),
+        ((1344, 1344), True, kernel, 2),
         ((8, 8), False, "too short to gain", 2),
         ((8, 8), False, "not float32", 1),
     ]
     assert [row.calls for row in inner.rows] == [2, 1, 1]
-    assert all(words in str(outer) for words in ("Taken: 2", f"(1024, 1024) by (1024, 1024)  {kernel}", "Left: 3"))
+    assert all(words in str(outer) for words in ("Taken: 2", f"(1344, 1344) by (1344, 1344)  {kernel}", "Left: 3"))
 
 
 def test_a_report_stays_short_and_bounded_and_loses_no_call(monkeypatch):

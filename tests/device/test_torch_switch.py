@@ -99,7 +99,8 @@ def drawn(rng):
     shape, options = (m, n) if name.startswith("addbmm") else (*batch, m, n), {}
     arguments = [tensor(*batch, m, k), tensor(*batch, k, n)]
     if "add" in name:
-        arguments.insert(0, tensor(*rng.choice([shape] * 6 + [(), (n,), (n,), (m, 1)])))
+        addend = rng.choice([shape] * 6 + [(), (n,), (n,), (m, 1)])
+        arguments.insert(0, tensor(*shape if name == "addbmm_" else addend))  # which would resize it as it reads it
         options = {key: rng.choice([0, 1, -0.5, 2]) for key in ("alpha", "beta") if rng.random() < 0.4}
     if "activation" in name:
         options["use_gelu"] = REAL_GPU and rng.random() < 0.5  # the CPU's is another GELU

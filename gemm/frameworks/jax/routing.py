@@ -50,7 +50,7 @@ def _answer(context: Any, values: Sequence[Any], parameters: dict[str, Any]) -> 
     is_partitioned = private.is_partitioned(context)
     if not (shards := sharding.as_they_lie(product, types) if is_partitioned else types[:2]):
         return None, PARTITIONED
-    if reason := against_sizes(*_sizes(product, shards)) if all(x.size for x in shards) else UNUSUAL:
+    if reason := against_sizes(*_sizes(product, shards), is_compiled=True) if all(x.size for x in shards) else UNUSUAL:
         return None, reason
 
     # XLA would write out a transposed operand for a custom call, but it drops a transpose that another undoes.
@@ -81,11 +81,12 @@ def _product(a_rank: int, b_rank: int, dimension_numbers: Any) -> Product:
     return Product((left, right), (*a_batch, *free), Options(1.0, 0.0, DEFAULT))
 
 
-def _sizes(product: Product, operands: Sequence[Array]) -> list[int]:
+def _sizes(product: Product, operands: Sequence[Array]) -> tuple[int, int, int, int]:
     """The batch, m, n and k."""
     sizes, (left, right), result = product.sizes(operands), map(set, product.operands), set(product.result)
     groups = left & right & result, left - right, right - left, left - result
-    return [prod(sizes[label] for label in group) for group in groups]
+    batch, m, n, k = (prod(sizes[label] for label in group) for group in groups)
+    return batch, m, n, k
 
 
 def _permuted(values: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
