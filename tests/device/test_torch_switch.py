@@ -1,6 +1,7 @@
 """Each routed operator of PyTorch's, with the switch on against the switch off."""
 
 import random
+from unittest import mock
 
 import pytest
 from support import REAL_GPU, on_real_gpu, on_tensor_cores, outcome
@@ -148,10 +149,14 @@ def test_gradients_flow_through_the_operators_that_work_in_place():
     torch.testing.assert_close(ours, gradients(), atol=1e-5, rtol=1e-4)
 
 
-def test_an_addbmm_too_large_to_join_comes_product_by_product(monkeypatch):
-    monkeypatch.setattr(routing, "MAX_WORKSPACE", 1 << 20)
+@pytest.mark.parametrize("lacks", ["workspace", "memory"])
+def test_an_addbmm_too_large_to_join_comes_product_by_product(lacks, monkeypatch):
     c, a = randn(512, 512), randn(3, 512, 512)
     expected = torch.addbmm(c, a, a)
+    if lacks == "workspace":
+        monkeypatch.setattr(routing, "MAX_WORKSPACE", 1 << 20)
+    else:
+        monkeypatch.setattr(torch.Tensor, "flatten", mock.Mock(side_effect=torch.OutOfMemoryError))
     with gemm.torch.enabled(), gemm.report() as report:
         torch.testing.assert_close(torch.addbmm(c, a, a), expected, atol=1e-3, rtol=1e-5)
     assert [(row.operator, row.taken, row.calls) for row in report.rows] == [

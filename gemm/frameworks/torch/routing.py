@@ -21,7 +21,8 @@ Options = dict[str, Any]
 Answer = Callable[[Tensors, Options], Outcome]  # to an operator's arguments, of which a and b are the last tensors
 
 LEAST_FUSED = 2**23  # elements; a smaller result is still in L2 for its activation, and needs no kernel of its own
-MOST_APART = 2  # products of an addbmm that PyTorch launches one by one as soon as we join them
+MOST_APART = 2  # PyTorch launches an addbmm's products one by one, so past this many, no size is too short
+NOT_JOINED = "too large to join, so each of its products comes as addmm_"
 
 _MAY_BE_NAMED = hasattr(Tensor, "has_names")  # PyTorch 2.13 has no named tensors
 _LEAST_ADDRESS = 2**36  # a freed storage leaves a tensor its offset for an address
@@ -83,10 +84,14 @@ def _summed(tensors: Tensors, options: Options) -> Outcome:
         return None, reason
     operands = {"a": a.mT, "b": b}
     if sum(x.nbytes for x in operands.values() if x.stride(0) != k * x.stride(1)) > MAX_WORKSPACE:
-        return None, "too large to join, so each of its products comes as addmm_"
+        return None, NOT_JOINED
     for name, x in operands.items():
         check_storage(x, name)
-    return _offered(_PLAIN, a.transpose(0, 1).flatten(1), b.flatten(0, 1), c, options)
+    try:
+        a, b = a.transpose(0, 1).flatten(1), b.flatten(0, 1)
+    except torch.OutOfMemoryError:
+        return None, NOT_JOINED
+    return _offered(_PLAIN, a, b, c, options)
 
 
 def _in_place(answer: Answer, tensors: Tensors, options: Options) -> Outcome:
