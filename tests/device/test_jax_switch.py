@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from support import integers, on_real_gpu, on_tensor_cores, optional, outcome, python
+from support import REAL_GPU, integers, on_real_gpu, on_tensor_cores, optional, outcome, python
 
 import gemm
 from gemm.dispatch import worth
@@ -128,7 +128,9 @@ def test_a_report_counts_each_run_of_a_product():
     with gemm.jax.enabled():
         function(x, x)
         with gemm.report() as report:
-            function(x, x), function(x, x)
+            results = function(x, x), function(x, x)
+            if not REAL_GPU:  # a CPU device need not run its programs in order
+                jax.block_until_ready(results)
         function(x, x).block_until_ready()
         assert "callback" not in function.lower(x, x).as_text()
     assert [(row.shapes, row.calls) for row in report.rows] == [(((24, 24), (24, 24)), 6)]
@@ -226,6 +228,14 @@ def test_a_data_parallel_gradient():
     assert on_two_devices(function, AxisType.Auto, P("i"), P()) == {"XLA shares it out among devices"}
     mapped = jax.shard_map(lambda x, w: lax.psum(loss(x, w), "i"), in_specs=(P("i"), P()), out_specs=P())
     assert on_two_devices(jax.jit(jax.grad(mapped, (0, 1))), AxisType.Auto, P("i"), P()) == {True}
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
+def test_a_shard_map_over_some_of_the_axes_stays_with_xla(kind):
+    mesh = jax.sharding.Mesh(mesh_of(kind).devices[None], ("i", "j"), axis_types=(kind, kind))
+    mapped = jax.jit(jax.shard_map(layer, mesh=mesh, in_specs=(P("i"), P()), out_specs=P("i"), axis_names={"i"}))
+    x, w = (jax.device_put(integers(24, 24), jax.NamedSharding(mesh, spec)) for spec in (P("i"), P(None, "j")))
+    assert verdicts(mapped, x, w) == ["XLA shares it out among devices; counted once"]
 
 
 def test_a_mesh_of_one_device():

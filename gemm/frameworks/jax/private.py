@@ -22,11 +22,15 @@ def is_exporting(context: Any) -> bool:
 
 
 def is_partitioned(context: Any) -> bool:
-    """Whether XLA has yet to share the operation out among devices."""
+    """Whether XLA has yet to share the operation out among devices, outside any shard_map."""
     axes = context.module_context.axis_context
-    if isinstance(axes, ShardingContext):
-        return bool(axes.num_devices > 1)
-    return any(size > 1 for name, size in axes.mesh.shape.items() if name not in axes.manual_axes)
+    return isinstance(axes, ShardingContext) and axes.num_devices > 1
+
+
+def is_partly_manual(context: Any) -> bool:
+    """Whether the operation is under a shard_map that leaves some of the mesh's axes to XLA."""
+    axes = context.module_context.axis_context
+    return not isinstance(axes, ShardingContext) and not axes.manual_axes.issuperset(axes.mesh.axis_names)
 
 
 def permutation_behind(value: Any) -> list[int] | None:

@@ -30,9 +30,13 @@ def lower(original: Rule, counting: bool, context: Any, *values: Any, **paramete
     """`original` is JAX's own rule. If `counting`, the program tells the open reports of each run of the product."""
     if private.is_exporting(context):
         return original(context, *values, **parameters)
+    shapes = [x.shape for x in context.avals_in]
+    if private.is_partly_manual(context):  # where XLA allows no callback
+        reports.note(OPERATOR, shapes, False, f"{PARTITIONED}; counted once")
+        return original(context, *values, **parameters)
     multiply, detail = _answer(context, values, parameters)
     if counting:
-        note = partial(reports.note, OPERATOR, [x.shape for x in context.avals_in], multiply is not None, detail)
+        note = partial(reports.note, OPERATOR, shapes, multiply is not None, detail)
         counter = mlir.lower_fun(lambda: jax.debug.callback(note) or (), multiple_results=True)
         counter(context.replace(primitive=None, avals_in=(), avals_out=()))
     if multiply:

@@ -26,7 +26,7 @@ def _turn(on: bool) -> None:
 
 
 def _await_programs() -> None:
-    """A device runs its programs in order, so one more shows when those before it have ended."""
+    """A GPU runs its programs in order, so one more shows when those before it have ended."""
     with jax.core.eval_context(), jax.set_mesh(None), jax.transfer_guard("allow"):
         jax.block_until_ready([jax.device_put(0, device) + 1 for device in jax.local_devices()])
 
