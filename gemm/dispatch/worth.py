@@ -4,12 +4,14 @@ from gemm.kernels.families import AnyConfig, family_of
 
 LEAST_FLOPS = 2**28  # cuBLAS ends a shorter product in about the time that the host takes to launch it
 CUBLAS_SIDE = 32  # it spends as long on a shorter m, n or k
+LEAST_ELEMENTS = LEAST_FLOPS // (2 * CUBLAS_SIDE**3)  # of both operands; fewer are too short, if neither is broadcast
 
 # XLA fuses what follows a product into it. After ours, the result is read and written once more.
 LEAST_COMPILED_FLOPS = 2**32  # outside a graph, a custom call costs the host about as long as XLA takes over these
 FLOPS_PER_MOVE = 60  # with fewer for each element that is read or written, that further pass outweighs the gain
 LEAST_UNFUSED_SIDE = 8  # a product with a shorter side is a plain loop to XLA, at the memory's speed
 
+SHORT = "too short to gain"
 OTHER_DTYPE = "not float32"
 LOWER_PRECISION = "a lower precision is allowed"
 UNUSUAL = "unusual or wrong arguments"
@@ -22,7 +24,7 @@ def against_sizes(batch: int, m: int, n: int, k: int, is_compiled: bool = False)
         return "a matrix times a vector"
     flops = 2 * (m if m > side else side) * (n if n > side else side) * (k if k > side else side)
     if batch * flops < (LEAST_COMPILED_FLOPS if is_compiled else LEAST_FLOPS):
-        return "too short to gain"
+        return SHORT
     if is_compiled and (min(m, n, k) < LEAST_UNFUSED_SIDE or flops < FLOPS_PER_MOVE * ((m + n) * k + 3 * m * n)):
         return "XLA gains more by fusing it"
     return None

@@ -89,6 +89,7 @@ def described(function, arguments, options):
 @pytest.mark.parametrize("least", [0, worth.LEAST_FLOPS], ids=["taken", "left to CuPy"])
 def test_random_calls_agree(least, monkeypatch):
     monkeypatch.setattr(worth, "LEAST_FLOPS", least)
+    monkeypatch.setattr(worth, "LEAST_ELEMENTS", least and worth.LEAST_ELEMENTS)
     errors = 0
     with gemm.report() as report:
         for seed in range(300):

@@ -46,14 +46,14 @@ def test_a_report_tells_the_kernel_or_the_reason(framework):
     with gemm.report() as outer, switch.enabled():
         square(8)
         with gemm.report() as inner:
-            square(8), square(8, "float16"), square(1344)
+            square(8), square(64, "float16"), square(1344)
             (thread := threading.Thread(target=square, args=(1344,))).start()
             thread.join()
     kernel = str(gemm.plan(1344, 1344, 1344).config)
     assert [(row.shapes[0], row.taken, row.detail, row.calls) for row in outer.rows] == [
         ((1344, 1344), True, kernel, 2),
         ((8, 8), False, "too short to gain", 2),
-        ((8, 8), False, "not float32", 1),
+        ((64, 64), False, "not float32", 1),
     ]
     assert [row.calls for row in inner.rows] == [2, 1, 1]
     assert all(words in str(outer) for words in ("Taken: 2", f"(1344, 1344) by (1344, 1344)  {kernel}", "Left: 3"))

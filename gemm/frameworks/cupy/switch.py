@@ -8,6 +8,7 @@ from cupy import ndarray
 
 from gemm.calls import reports
 from gemm.calls.offers import Outcome
+from gemm.dispatch import worth
 from gemm.frameworks.cupy import private, routing
 from gemm.frameworks.switch import Switch
 from gemm.runtime.framework import Array
@@ -38,7 +39,8 @@ def _routed(answer: Callable[..., Outcome], original: Callable[..., Array]) -> C
     @wraps(original)
     def routed(a: Array, b: Array, *rest: Any, **options: Any) -> Array:
         if reasons:
-            result, detail = answer(a, b, *rest, **options)
+            is_tiny = type(a) is type(b) is ndarray and a.size + b.size < worth.LEAST_ELEMENTS
+            result, detail = (None, worth.SHORT) if is_tiny else answer(a, b, *rest, **options)
             if opened:
                 shapes = [getattr(x, "shape", ()) for x in (a, b)]
                 reports.note(name, shapes, result is not None, detail)
