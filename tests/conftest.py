@@ -48,9 +48,9 @@ def no_user_data(tmp_path, monkeypatch):
 @pytest.fixture
 def real_compiler(monkeypatch):
     """NVRTC and its cache, even beside the simulated GPUs. Those are probed first, as they load no real cubin."""
-    from gemm.runtime.device import get_device
+    from gemm.runtime.device import device_count, get_device
 
-    assert get_device().gpu
+    assert not device_count() or get_device().gpu
     monkeypatch.setenv("GEMM_CACHE_DIR", REAL_CACHE)
     for (module, name), function in simulator.launches.REAL_COMPILER.items():
         monkeypatch.setattr(module, name, function)
