@@ -53,7 +53,7 @@ class Simt(Family[Tile]):
         return self.tiles()[0 if exhaustive else len(table.built_in()) :]
 
     def splits(self, problem: Problem, tile: Tile, arithmetic: str, gpu: Gpu) -> list[int]:
-        slots = gpu.sms * _resident(tile)
+        slots = gpu.sms * _resident(tile, gpu)
         return filling_splits(_schedule(problem, tile, 1).tiles, (slots // 2, slots, 2 * slots), problem.k, 32)
 
     def fault(self, problem: Problem, config: Config[Tile], gpu: Gpu) -> str | None:
@@ -67,7 +67,7 @@ class Simt(Family[Tile]):
         m, n, _ = tile.threadblock
         p, depth, cycle = schedule.problem, schedule.slice_length, 1 / gpu.megahertz
         per_sm = ceil_div(schedule.units, gpu.sms)
-        rounds = ceil_div(per_sm, _resident(tile))
+        rounds = ceil_div(per_sm, _resident(tile, gpu))
         along_k = m * p.a.along_rows + n * p.b.along_rows
         a_bytes, b_bytes = counts.operand_bytes(p)
         reads, writes = transfer(a_bytes + b_bytes, gpu), transfer(counts.written_bytes(schedule), gpu)
@@ -78,7 +78,7 @@ class Simt(Family[Tile]):
         return {
             "serial": {
                 "simt launch": 2.5,
-                "simt late start": not counts.fills(schedule, _resident(tile), gpu),
+                "simt late start": not counts.fills(schedule, _resident(tile, gpu), gpu),
                 "simt last stores": transfer(min(counts.written_bytes(schedule), gpu.sms * 2**17), gpu) / 2,
                 **counts.finishing(schedule, gpu),
             },
@@ -107,8 +107,9 @@ class Simt(Family[Tile]):
 
     def program(self, problem: Problem, config: Config[Tile], gpu: Gpu) -> Program:
         tile, schedule = config.tile, _schedule(problem, config.tile, config.split_k)
-        builder, kernel = Builder(problem, schedule.slices), _kernel(tile, schedule.problem.transposes)
-        swapped, early = row_major(problem)[1], counts.fills(schedule, _resident(tile), gpu)
+        builder, resident = Builder(problem, schedule.slices), _resident(tile, gpu)
+        kernel = _kernel(tile, schedule.problem.transposes, resident)
+        swapped, early = row_major(problem)[1], counts.fills(schedule, resident, gpu)
         return builder.program([builder.launch(kernel, schedule, swapped, tile.threads, _shared_bytes(tile), 0, early)])
 
 
@@ -128,15 +129,16 @@ def _shared_bytes(tile: Tile) -> int:
     return FLOAT_BYTES * tile.stages * k * (m + n + 8)  # CUTLASS pads each operand by at most 4
 
 
-def _resident(tile: Tile) -> int:
+def _resident(tile: Tile, gpu: Gpu) -> int:
     """Blocks an SM holds. A thread with an 8 x 8 share of the sums fits 128 registers if it loads little."""
     m, n, k = tile.threadblock
     light = tile.warp[0] * tile.warp[1] <= 2048 and (m + n) * k <= 16 * tile.threads
-    return max(REGISTERS_PER_SM // (tile.threads * (128 if light else 256)), 1)
+    fewest = 168 if gpu.capability >= 120 else 128  # there NVRTC 13.0 takes about 150, or spills in the main loop
+    return max(REGISTERS_PER_SM // (tile.threads * (fewest if light else 256)), 1)
 
 
 @cache
-def _kernel(tile: Tile, transposes: str) -> Kernel:
+def _kernel(tile: Tile, transposes: str, resident: int) -> Kernel:
     import cutlass_library as cl
     from cutlass_library.gemm_operation import EmitGemmUniversalInstance, GemmOperation
 
@@ -150,4 +152,4 @@ def _kernel(tile: Tile, transposes: str) -> Kernel:
     operation = GemmOperation(cl.GemmKind.Universal, arch, description, a, b, out, f32)
     text = f'#include "simt/simt.cuh"\n{EmitGemmUniversalInstance().emit(operation)}'
     function = f"gemm::Simt<{operation.procedural_name()}, {_shared_bytes(tile)}>::multiply"
-    return Kernel.of(f"{PRODUCT}_simt_{tile}_{transposes}", text, function, tile.threads, min(_resident(tile), 16))
+    return Kernel.of(f"{PRODUCT}_simt_{tile}_{transposes}", text, function, tile.threads, min(resident, 16))
