@@ -133,7 +133,8 @@ def _resident(tile: Tile, gpu: Gpu) -> int:
     """Blocks an SM holds. A thread with an 8 x 8 share of the sums fits 128 registers if it loads little."""
     m, n, k = tile.threadblock
     light = tile.warp[0] * tile.warp[1] <= 2048 and (m + n) * k <= 16 * tile.threads
-    fewest = 168 if gpu.capability >= 120 else 128  # there NVRTC 13.0 takes about 150, or spills in the main loop
+    cramped = gpu.capability >= 120 or (gpu.capability < 80 and m < n)  # there NVRTC 13.0 spills under about 150
+    fewest = 168 if cramped else 128
     return max(REGISTERS_PER_SM // (tile.threads * (fewest if light else 256)), 1)
 
 

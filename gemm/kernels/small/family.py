@@ -20,6 +20,7 @@ from gemm.problem.problem import Problem, ceil_div, power_of_two_from
 
 STAGES = 3  # where shared memory allows
 SLIGHT = 16  # a side this many times shorter than the other costs little, even if it is copied value by value
+DEEP = 1024  # a step this long needs more addresses on sm_80
 SMALL_PRODUCT = 2**29  # flops up to which the family is considered for any shape
 
 
@@ -152,7 +153,7 @@ def _resident(tile: SmallTile, orders: tuple[bool, bool], gpu: Gpu) -> int:
         return 4
     if all(orders) and gpu.capability == 100:  # whose assembler takes a few more
         return 4
-    return 5 if tile.share == (4, 4) and all(orders) else 6
+    return 5 if all(orders) and (tile.share == (4, 4) or (gpu.capability == 80 and tile.k >= DEEP)) else 6
 
 
 def _schedule(problem: Problem, tile: SmallTile, split_k: int) -> Schedule:
