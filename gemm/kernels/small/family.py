@@ -148,12 +148,13 @@ def _kernel(tile: SmallTile, a_along_k: bool, b_along_k: bool, stages: int, resi
 
 
 def _resident(tile: SmallTile, orders: tuple[bool, bool], gpu: Gpu) -> int:
-    """Blocks an SM, as far as registers go: small.cuh counts them."""
-    if tile.share[0] == 8 or gpu.capability < 80:
-        return 4
-    if all(orders) and gpu.capability == 100:  # whose assembler takes a few more
-        return 4
-    return 5 if all(orders) and (tile.share == (4, 4) or (gpu.capability == 80 and tile.k >= DEEP)) else 6
+    """The most blocks an SM. They share its registers, which small.cuh counts."""
+    most = 6
+    if tile.share[0] == 8 or gpu.capability < 80 or (all(orders) and gpu.capability == 100):  # sm_100 takes a few more
+        most = 4
+    elif all(orders) and (tile.share == (4, 4) or (gpu.capability == 80 and tile.k >= DEEP)):
+        most = 5
+    return min(most, gpu.blocks_within(_stage_bytes(tile, *orders)))
 
 
 def _schedule(problem: Problem, tile: SmallTile, split_k: int) -> Schedule:
