@@ -16,7 +16,7 @@ optional("torch")
 )
 def test_example(name, monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "examples")
-    runpy.run_path(ROOT / "examples" / name)
+    runpy.run_path(str(ROOT / "examples" / name))  # it becomes __file__, which `inspect` takes only as text
     assert "ms, gemm" in capsys.readouterr().out
 
 
