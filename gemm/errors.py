@@ -1,4 +1,4 @@
-"""The library's own exceptions and warning, and the check that every count goes through."""
+"""The library's own exceptions and warning, and the checks that every count and flag go through."""
 
 import operator
 from typing import Any
@@ -28,3 +28,9 @@ def integer(name: str, value: Any, least: int, most: int) -> int:
     if not least <= number <= most:
         raise ValueError(f"{name} must be from {least:,} to {most:,}, not {number:,}")
     return number
+
+
+def flag(name: str, value: Any) -> bool:
+    if value not in (False, True):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)

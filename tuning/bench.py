@@ -86,7 +86,7 @@ def compare(
             sets = [_operands(case, data) for _ in range(copies_for(size))]
             sides: dict[str, Product] = {
                 "cublas": torch.matmul,
-                "gemm": partial(matmul, precision=shape.precision),
+                "gemm": partial(matmul, precision=shape.precision, batch_invariant=shape.batch_invariant),
             }
             if triton and flops >= TRITON_FLOPS and shape.batch == 1:
                 from gemm.tuning.triton_peer import tf32x3
@@ -123,7 +123,7 @@ def summary(rows: Sequence[Row]) -> dict[str, Row]:
     }
 
 
-def accuracy(data: Sequence[str], precision: str) -> Iterator[Row]:
+def accuracy(data: Sequence[str], precision: str, batch_invariant: bool = False) -> Iterator[Row]:
     """Frobenius error and drift against float64 as k grows, beside cuBLAS with and without TF32."""
     torch.manual_seed(0)
     for name in data:
@@ -133,7 +133,7 @@ def accuracy(data: Sequence[str], precision: str) -> Iterator[Row]:
                 DATA[name][1](torch.empty(k, SIDE, device=DEVICE)),
             )
             exact = a.double() @ b.double()
-            results = {"gemm": matmul(a, b, precision=precision)}
+            results = {"gemm": matmul(a, b, precision=precision, batch_invariant=batch_invariant)}
             for peer, allowed in (("cublas", False), ("tf32", True)):
                 with tf32(allowed):
                     results[peer] = a @ b

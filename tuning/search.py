@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gemm.dispatch import candidates, choice, tuned
 from gemm.dispatch.request import Request
 from gemm.dispatch.shape import Shape
-from gemm.kernels.families import FAMILIES, AnyConfig
+from gemm.kernels.families import FAMILIES, AnyConfig, family_of
 from gemm.kernels.gpu import Gpu
 from gemm.runtime import compiling
 from gemm.tuning.rig import Rig
@@ -28,10 +28,11 @@ class Outcome(NamedTuple):
 
 def configs_for(shape: Shape, gpu: Gpu, exhaustive: bool, request: Request | None = None) -> list[AnyConfig]:
     """The untuned choice, then the rest by predicted time. The user's own tiles are never pruned."""
-    problem, request = shape.storage.problem, request or Request.of(shape.precision)
+    problem, request = shape.storage.problem, request or shape.request
     ranked = candidates.ranked(problem, gpu, candidates.candidates(problem, gpu, request))
     found = [config for _, config in ranked]
     further = [tile for family in FAMILIES.values() for tile in family.tiles_to_tune(exhaustive, gpu)]
+    further = [tile for tile in further if family_of(tile).sums_alike or not request.batch_invariant]
     if exhaustive:
         further += [config.tile for config in found]
     else:
@@ -53,7 +54,9 @@ def configs_for(shape: Shape, gpu: Gpu, exhaustive: bool, request: Request | Non
     rest = [
         config
         for config in dict.fromkeys(found)
-        if config != default and candidates.program(problem, config, gpu).workspace_size <= choice.MAX_WORKSPACE
+        if config != default
+        and choice.may_replace(config, problem, gpu, request)
+        and candidates.program(problem, config, gpu).workspace_size <= choice.MAX_WORKSPACE
     ]
     return [default, *sorted(rest, key=lambda config: candidates.predict(problem, config, gpu))]
 

@@ -43,7 +43,7 @@ def tune(
         raise ValueError("tuning needs the GPU itself: leave arch out")
     device, deadline = get_device(problem.get("device")), deadline_for(budget)
     untuned = plan(m, n, k, **problem)
-    request = Request.of(problem.get("precision", "float32"), problem.get("tile"), problem.get("split_k"))
+    request = Request.of(**{name: problem[name] for name in Request._fields if name in problem})
     storage = untuned.storage
     if not storage.problem.flops:
         return untuned

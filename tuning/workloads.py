@@ -22,6 +22,7 @@ _NUMBERS = ("m", "n", "k", "batch", "lda", "ldb", "ldc")
 _TRANSPOSED = "(is)?t(rans(posed?)?)?{0}|{0}(is)?t(rans(posed?)?)?|op{0}"
 _SPELLINGS = {name: name for name in (*_NUMBERS, "layout", "precision", "shared", "class")} | {
     "batch": "b|batch(es|size|count)?|(n|num)batch(es)?",
+    "batch_invariant": "(batch)?invarian(t|ce)",
     "trans_a": _TRANSPOSED.format("a"),
     "trans_b": _TRANSPOSED.format("b"),
 }
@@ -45,6 +46,7 @@ def read_cases(
         words = {
             "precision": Request.of(row.get("precision", precision).lower()).precision,
             "shared": row.get("shared", "").lower(),
+            "batch_invariant": _flag("batch_invariant", row.get("batch_invariant", "no")) == "T",
         }
         shapes = [Shape(**numbers, **words, transposes=layout) for layout in _layouts(row) or layouts]  # type: ignore[arg-type]
         if not all(shape.storage.problem.flops for shape in shapes):
@@ -58,13 +60,22 @@ def _layouts(row: dict[str, str]) -> tuple[str, ...]:
     named = (row["layout"].upper(),) if "layout" in row else ()
     if not row.keys() & {"trans_a", "trans_b"}:
         return named
-    for name, letter in zip(("trans_a", "trans_b"), row.get("layout", "nn").ljust(2, "n"), strict=False):
-        if row.setdefault(name, letter).lower() not in _FLAGS:
-            raise ValueError(f"{name} is {row[name][:40]!r}, not true or false")
-    flagged = (_FLAGS[row["trans_a"].lower()] + _FLAGS[row["trans_b"].lower()],)
+    letters = zip(("trans_a", "trans_b"), row.get("layout", "nn").ljust(2, "n"), strict=False)
+    flagged = ("".join(_flag(name, row.get(name, letter)) for name, letter in letters),)
     if named and named != flagged:
         raise ValueError(f"layout is {named[0][:40]!r}, but trans_a and trans_b say {flagged[0]}")
     return flagged
+
+
+def _flag(name: str, cell: str) -> str:
+    if cell.lower() not in _FLAGS:
+        raise ValueError(f"{name} is {cell[:40]!r}, not true or false")
+    return _FLAGS[cell.lower()]
+
+
+def invariant(cases: list[Case], wanted: bool) -> list[Case]:
+    """If `wanted`, every case becomes batch-invariant."""
+    return [case._replace(shape=replace(case.shape, batch_invariant=True)) for case in cases] if wanted else cases
 
 
 def built_in(layouts: tuple[str, ...] = TRANSPOSES, precision: str = "float32") -> list[Case]:

@@ -53,6 +53,7 @@ def export(folder: Path, name: str, program: Program, storage: Storage, gpu: Gpu
         "extra_words": "".join(words) or "0",
         "extra_checks": "".join(checks),
         "extra_slots": max(len(words), 1),
+        "extra_count": len(words),
         "head_bytes": arguments.fixed_offset,
         "fixed_bytes": arguments.fixed.size,
         "workspace_size": program.workspace_size,
@@ -74,7 +75,8 @@ def export(folder: Path, name: str, program: Program, storage: Storage, gpu: Gpu
 def _launch(launch: Launch, sources: list[str]) -> str:
     numbers = (sources.index(launch.source), launch.blocks, *launch.threads, launch.shared_bytes)
     sizes = ", ".join(f"{number:d}" for number in (*numbers, launch.swapped, launch.may_start_early))
-    return f'    {{"{launch.kernel}", {sizes}, {{\n{_numbers(launch.fixed, "        ")}}}}},\n'
+    advance = ", ".join(map(str, launch.advance or (0,)))
+    return f'    {{"{launch.kernel}", {sizes}, {{{advance}}}, {{\n{_numbers(launch.fixed, "        ")}}}}},\n'
 
 
 def _numbers(data: bytes, indent: str) -> str:

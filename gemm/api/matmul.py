@@ -31,6 +31,7 @@ def matmul(
     precision: str = "float32",
     tile: Tile | str | None = None,
     split_k: int | None = None,
+    batch_invariant: bool = False,
     epilogue: Any = None,
     epilogue_args: tuple[Any, ...] = NO_EXTRAS,
     stream: Any = None,
@@ -39,22 +40,24 @@ def matmul(
 
     `c` broadcasts to the result and may be `out`; with it, `beta` defaults to 1. Returns `out` if given, else an array
     of a's kind. Device arrays are multiplied on `stream`, or on their framework's current stream, without waiting.
+    With `batch_invariant`, a row of the result has the same bits whatever the other rows of `a`, and however many.
     """
     if has_pytorch() and tracing.torch.compiler.is_dynamo_compiling():
         from gemm.frameworks.torch.operator import compiled
 
+        asked = {"precision": precision, "tile": tile, "split_k": split_k, "batch_invariant": batch_invariant}
         if stream is None:
-            result = compiled(a, b, c, out, alpha, beta, epilogue, epilogue_args, precision, tile, split_k)
+            result = compiled(a, b, c, out, alpha, beta, epilogue, epilogue_args, *asked.values())
             if result is not None:
                 return result
-        options = {"precision": precision, "tile": tile, "split_k": split_k, "epilogue": epilogue, "stream": stream}
-        return _eagerly(a, b, c=c, alpha=alpha, beta=beta, out=out, epilogue_args=epilogue_args, **options)
+        options = {"epilogue": epilogue, "epilogue_args": epilogue_args, "stream": stream}
+        return _eagerly(a, b, c=c, alpha=alpha, beta=beta, out=out, **asked, **options)
 
     values, packed = (b.values, b.offset) if type(b) is Packed else (b, 0)
     try:
         key: Any = (a.shape, b.shape, c is None, out is None, precision)
-        if tile is not None or split_k is not None or epilogue is not None or packed:
-            key += (tile, split_k, type(split_k), epilogue, packed)
+        if tile is not None or split_k is not None or epilogue is not None or packed or batch_invariant is not False:
+            key += (tile, split_k, type(split_k), epilogue, packed, batch_invariant)
         replays = _replays.get(key, ())
     except (AttributeError, TypeError, RuntimeError):  # the checked path says what is wrong, if anything is
         key, replays = None, ()
@@ -62,7 +65,9 @@ def matmul(
         if (result := replay.run(a, values, c, out, epilogue_args, None, alpha, beta, stream)) is not None:
             return result
     named = {"a": a, "b": b, "c": c, "out": out}
-    return _checked(key, named, epilogue, epilogue_args, alpha, beta, (precision, tile, split_k), stream)
+    return _checked(
+        key, named, epilogue, epilogue_args, alpha, beta, (precision, tile, split_k, batch_invariant), stream
+    )
 
 
 @entry

@@ -215,6 +215,7 @@ def plan(
     precision: str = "float32",
     tile: Tile | str | None = None,
     split_k: int | None = None,
+    batch_invariant: bool = False,
     epilogue: Any = None,
     epilogue_args: tuple[Any, ...] = (),
     device: int | None = None,
@@ -225,8 +226,8 @@ def plan(
     `trans_a` means that A is stored k x m, and `trans_b` that B is stored n x k. Strides are in elements. With `arch`,
     such as "sm_90", the plan needs no GPU and serves to size, explain and export.
     """
-    storage = Storage.of(m, n, k, trans_a, trans_b, lda, ldb, ldc, batch, batch_strides)
-    request = Request.of(precision, tile, split_k)
+    request = Request.of(precision, tile, split_k, batch_invariant)
+    storage = Storage.of(m, n, k, trans_a, trans_b, lda, ldb, ldc, batch, batch_strides, request.batch_invariant)
     if arch is not None and device is not None:
         raise ValueError("give device or arch, not both")
     loaded_on = None if arch is not None else get_device(device)

@@ -14,6 +14,7 @@ from gemm.dispatch.shape import COLUMNS, Shape
 from gemm.problem.problem import Problem
 
 HEADER = ",".join(COLUMNS)
+FIRST_HEADER = HEADER.removesuffix(",batch_invariant")  # 0.1.0's; such a file gains the column
 
 
 @contextmanager
@@ -22,6 +23,9 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
     path = Path(path)
     text = files.read_text(path) if path.exists() else ""
     lines = text.splitlines()
+    if lines and lines[0] == FIRST_HEADER:
+        lines = [HEADER, *(f"{line}," for line in lines[1:])]
+        files.write_text(path, text := "\n".join(lines) + "\n")
     if lines and lines[0] != HEADER:
         raise ValueError(f"{path} exists and was not written by gemm.record: name another file")
     with path.open("a", encoding="utf-8", buffering=1) as file:
@@ -43,7 +47,7 @@ class _Recorder:
     def note(self, problem: Problem, precision: str) -> None:
         if not problem.flops:
             return
-        line = ",".join("" if cell is None else str(cell) for cell in Shape.of(problem, precision).columns.values())
+        line = ",".join(str(cell or "") for cell in Shape.of(problem, precision).columns.values())
         with self._lock:
             if self._stopped or line in self._lines:
                 return

@@ -89,7 +89,8 @@ class Call:
             if not views["out"].writable:
                 raise ValueError("out is read-only")
         a, b, c, out, *extras = map(layouts.get, ("a", "b", "c", "out", *self.extras))
-        return Signature(a, b, c, out, tuple(extras), function, self.packed.offset if self.packed else 0)
+        packed = self.packed.offset if self.packed else 0
+        return Signature(a, b, c, out, tuple(extras), function, packed, self.request.batch_invariant)
 
     def check_dtype(self, name: str, dtype: str, allowed: Collection[str] = OPERAND_DTYPES) -> None:
         if dtype not in allowed:

@@ -7,6 +7,7 @@ from gemm.calls.call import Call
 from gemm.calls.execution import run_at
 from gemm.calls.site import borrowed
 from gemm.dispatch import worth
+from gemm.dispatch.request import Request
 from gemm.runtime.binding import Allocating, bind
 from gemm.runtime.coefficients import ONE
 from gemm.runtime.framework import Array, Framework
@@ -24,10 +25,17 @@ class Offers:
         self._taken, self._left = memo.shared(), memo.shared()
 
     def answer(
-        self, a: Array, b: Array, c: Array = None, out: Array = None, alpha: float = ONE, beta: float | None = None
+        self,
+        request: Request,
+        a: Array,
+        b: Array,
+        c: Array = None,
+        out: Array = None,
+        alpha: float = ONE,
+        beta: float | None = None,
     ) -> Outcome:
         """For a product whose sizes are worth it."""
-        key = a.shape, b.shape, c is None, out is None
+        key = a.shape, b.shape, c is None, out is None, request.batch_invariant
         for replay, kernel in self._taken.get(key, ()):
             if (result := replay.run(a, b, c, out, NO_EXTRAS, None, alpha, beta, None)) is not None:
                 return result, kernel
@@ -35,11 +43,12 @@ class Offers:
             if is_a(a) and is_b(b) and (c is None or is_c(c)) and (out is None or is_out(out)):
                 return None, reason
 
-        call = Call(lambda *_: self._framework, {"a": a, "b": b, "c": c, "out": out}, self._epilogue, (), alpha, beta)
+        named = {"a": a, "b": b, "c": c, "out": out}
+        call = Call(lambda *_: self._framework, named, self._epilogue, (), alpha, beta, request)
         if not self._is_plain(call):
             return None, worth.UNUSUAL
         with borrowed(call) as site:  # which refuses an array whose memory is gone
-            binding, detail = judged(lambda: bind(call.signature(site.views), site.device))
+            binding, detail = judged(lambda: bind(call.signature(site.views), site.device, request))
             if binding:
                 result, replay = run_at(call, site, binding)
                 remember(self._taken, key, replay and (replay, detail))
@@ -56,5 +65,6 @@ def judged(binding_of: Callable[[], Allocating]) -> tuple[Allocating | None, str
     except (TypeError, ValueError):
         return None, worth.UNUSUAL
     assert binding.choice
-    reason = worth.against_kernel(config := binding.choice.config)
+    config = binding.choice.config
+    reason = None if binding.signature.batch_invariant else worth.against_kernel(config)
     return (None, reason) if reason else (binding, str(config))

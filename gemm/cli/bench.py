@@ -17,7 +17,6 @@ from gemm.cli.common import (
     table,
 )
 from gemm.dispatch import catalogue, choice
-from gemm.dispatch.request import Request
 from gemm.errors import integer
 from gemm.kernels.gpu import Gpu
 from gemm.runtime.device import get_device
@@ -79,6 +78,7 @@ def _cases(options: Namespace) -> list[Case]:
         cases = workloads.drawn(integer("--random", options.random, 1, 100_000), options.seed, options.precision)
     else:
         cases = workloads.named(options.what, layouts_of(options), options.precision)
+    cases = workloads.invariant(cases, options.batch_invariant)
     if not (cases := [case for case in cases if case.group in (options.groups or [case.group])]):
         raise ValueError(f"no shape is of class {' or '.join(options.groups)}")
     return cases
@@ -87,7 +87,7 @@ def _cases(options: Namespace) -> list[Case]:
 def _speed(options: Namespace, cases: list[Case], gpu: Gpu) -> int:
     from gemm.tuning.bench import compare, summary
 
-    problems = [(case.shape.storage.problem, Request(case.shape.precision)) for case in cases]
+    problems = [(case.shape.storage.problem, case.shape.request) for case in cases]
     choices = [choice.choose(problem, gpu, request) for problem, request in problems]
     compile_all((source for chosen in choices for source in chosen.program.sources), gpu)
     triton = bool(find_spec("triton")) and not options.no_triton
@@ -127,7 +127,9 @@ def _accuracy(options: Namespace, gpu: Gpu) -> int:
     from gemm.tuning.bench import DEPTHS, accuracy
 
     kinds = [options.data] if options.data else PLOTTED
-    rows = list(progress(accuracy(kinds, options.precision), len(kinds) * len(DEPTHS), "measuring"))
+    rows = list(
+        progress(accuracy(kinds, options.precision, options.batch_invariant), len(kinds) * len(DEPTHS), "measuring")
+    )
     lines = [
         (
             *(row["data"], row["k"], *(f"{row[side]:.1e}" for side in ("gemm", "cublas", "tf32"))),

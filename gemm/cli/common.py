@@ -36,6 +36,7 @@ def add_command(commands: Any, name: str, command: Callable[[Namespace], int | N
 
 def add_precision(parser: ArgumentParser) -> None:
     parser.add_argument("--precision", choices=PRECISIONS, default="float32")
+    parser.add_argument("--batch-invariant", action="store_true", help="a row's bits do not depend on the other rows")
 
 
 def add_layouts(parser: ArgumentParser, default: str) -> None:
@@ -83,7 +84,7 @@ def add_problem(parser: ArgumentParser) -> None:
 
 def problem_of(options: Namespace) -> dict[str, Any]:
     """The arguments for gemm.plan."""
-    names = ("m", "n", "k", "batch", "precision", "tile", "split_k", "lda", "ldb", "ldc")
+    names = ("m", "n", "k", "batch", "precision", "tile", "split_k", "batch_invariant", "lda", "ldb", "ldc")
     transposes = {"trans_a": options.layout[0] == "T", "trans_b": options.layout[1] == "T"}
     return {name: getattr(options, name, None) for name in names} | transposes
 

@@ -28,6 +28,7 @@ from gemm.cli.common import (
 )
 from gemm.dispatch import candidates, catalogue, choice
 from gemm.dispatch.request import Request
+from gemm.dispatch.shape import Shape
 from gemm.fusion.tracing import dtype_name
 from gemm.kernels.families import FAMILIES
 from gemm.kernels.gpu import Gpu
@@ -114,13 +115,14 @@ def _explained(storage: Storage, request: Request, gpu: Gpu) -> tuple[dict[str, 
 
 def compile_(options: Namespace) -> None:
     """Compile the catalogue into the cache, or the given problems' kernels."""
-    gpu, request = gpu_of(options), Request.of(options.precision, options.tile, options.split_k)
+    gpu, request = gpu_of(options), _request(options, options)
     if options.what:
         sources = [source for problem in _problems(options) for source in plan_for(*problem, gpu, None).sources]
     elif request.is_catalogued:
         sources = list(catalogue.sources(gpu))
     else:
-        problems = [case.shape.storage.problem for case in (*workloads.built_in(), *workloads.drawn(DRAWN_SHAPES, 0))]
+        cases = workloads.invariant(workloads.built_in() + workloads.drawn(DRAWN_SHAPES, 0), options.batch_invariant)
+        problems = [case.shape.storage.problem for case in cases]
         sources = [source for problem in problems for source in choice.choose(problem, gpu, request).program.sources]
     if options.simt:
         sources += catalogue.sources_of({(tile, "ieee"): TRANSPOSES for tile in gemm.tiles()}, gpu)
@@ -162,14 +164,18 @@ def _problems(options: Namespace) -> list[tuple[Storage, Request]]:
     if len(options.what) == 3:
         options.m, options.n, options.k = map(whole_number, "MNK", options.what)
         return [_from_options(options)]
-    shapes = dict.fromkeys(case.shape for case in workloads.named(options.what, (options.layout,), options.precision))
-    return [(shape.storage, Request.of(shape.precision, options.tile, options.split_k)) for shape in shapes]
+    cases = workloads.named(options.what, (options.layout,), options.precision)
+    shapes = dict.fromkeys(case.shape for case in workloads.invariant(cases, options.batch_invariant))
+    return [(shape.storage, _request(options, shape)) for shape in shapes]
+
+
+def _request(options: Namespace, asking: Namespace | Shape) -> Request:
+    return Request.of(asking.precision, options.tile, options.split_k, asking.batch_invariant)
 
 
 def _from_options(options: Namespace) -> tuple[Storage, Request]:
-    arguments = problem_of(options)
-    request = Request.of(*(arguments.pop(name) for name in ("precision", "tile", "split_k")))
-    return Storage.of(**arguments), request
+    arguments = {name: x for name, x in problem_of(options).items() if name not in ("precision", "tile", "split_k")}
+    return Storage.of(**arguments), _request(options, options)
 
 
 def _example(text: str) -> Any:

@@ -68,6 +68,7 @@ def add_commands(commands: Any) -> None:
 def tune(options: Namespace) -> None:
     """Find the fastest kernel for each shape, and save it for matmul and plan."""
     cases = workloads.named(options.what, layouts_of(options), options.precision, options.batch)
+    cases = workloads.invariant(cases, options.batch_invariant)
     shapes = _shard(list(dict.fromkeys(case.shape.key for case in cases)), options.shard)
     deadline = sweep.deadline_for(options.budget)
     if options.dry_run:

@@ -30,6 +30,7 @@ class Bucket(NamedTuple):
     b: Order
     out: Order
     packed: tuple[bool, bool]
+    batch_invariant: bool
 
     def problem(self) -> Problem:
         sizes, arrays = [self.m, self.n, self.k], ((self.a, 0, 2), (self.b, 1, 2), (self.out, 0, 1))
@@ -37,7 +38,7 @@ class Bucket(NamedTuple):
             sizes[axis] -= sizes[axis] > EXACT  # a line is mostly ragged by its own length
         a, b, out = (_operand(x, sizes[rows], sizes[cols]) for x, rows, cols in arrays)
         m, n, k = sizes
-        return Problem(m, n, k, self.batch, a, b, out, out, packed=self.packed)
+        return Problem(m, n, k, self.batch, a, b, out, out, packed=self.packed, batch_invariant=self.batch_invariant)
 
 
 def of(problem: Problem) -> Bucket:
@@ -52,6 +53,7 @@ def of(problem: Problem) -> Bucket:
         _order(p.b, p.n, p.k),
         _order(p.out, p.m, p.n),
         (p.packed[0] != 0, p.packed[1] != 0),
+        p.batch_invariant,
     )
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from gemm.dispatch import cost
+from gemm.dispatch import cost, invariance
 from gemm.dispatch.request import Request
+from gemm.kernels.common.parts import in_parts
 from gemm.kernels.families import FAMILIES, AnyConfig, family_of
 from gemm.kernels.family import Config
 from gemm.kernels.gpu import Gpu
@@ -18,6 +19,7 @@ def candidates(problem: Problem, gpu: Gpu, request: Request) -> list[AnyConfig]:
     """Never empty: a request that nothing meets is a ValueError."""
     if valid := valid_configs(problem, gpu, request):
         return valid
+    request = invariance.settled(problem, gpu, request)
     if config := next(_configs(problem, gpu, _offers(problem, gpu, request), request.split_k), None):
         raise ValueError(f"{config} cannot run {problem}: {fault(problem, config, gpu)}")
     asked = f"precision {request.precision!r}" if request.tile is None else f"tile {request.tile}"
@@ -34,6 +36,7 @@ def candidates(problem: Problem, gpu: Gpu, request: Request) -> list[AnyConfig]:
 
 def valid_configs(problem: Problem, gpu: Gpu, request: Request) -> list[AnyConfig]:
     """Of every tile that suits the problem, whether or not the catalogue has it."""
+    request = invariance.settled(problem, gpu, request)
     return configs_of(problem, gpu, _offers(problem, gpu, request), request.split_k)
 
 
@@ -50,7 +53,7 @@ def _configs(problem: Problem, gpu: Gpu, offers: Iterable[Offer], split_k: int |
 def _offers(problem: Problem, gpu: Gpu, request: Request) -> Iterator[Offer]:
     wanted = request.arithmetics
     for family in [family_of(request.tile)] if request.tile else FAMILIES.values():
-        if family.runs_on(gpu):
+        if family.runs_on(gpu) and (family.sums_alike or not request.batch_invariant):
             for tile in [request.tile] if request.tile else family.tiles_for(problem, gpu):
                 yield from ((tile, arithmetic) for arithmetic in family.arithmetics(tile) if arithmetic in wanted)
 
@@ -84,4 +87,7 @@ def predict(problem: Problem, config: AnyConfig, gpu: Gpu, weights: cost.Weights
 
 
 def program(problem: Problem, config: AnyConfig, gpu: Gpu) -> Program:
-    return family_of(config.tile).program(problem, config, gpu)
+    family = family_of(config.tile)
+    if problem.batch_invariant:  # its split_k cannot yield to a large workspace
+        return in_parts(problem, config.split_k, lambda part: family.program(part, config, gpu))
+    return family.program(problem, config, gpu)

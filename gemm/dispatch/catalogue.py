@@ -18,7 +18,6 @@ from gemm.problem.function import copier
 from gemm.problem.problem import Problem
 
 CUDA_CORES = "other"  # the part of the table for GPUs whose tensor cores gain little
-LEAST_LEAD = 9  # of the tensor cores, for bf16x6 to take the place of the SIMT tiles
 
 # Most needed first, each with the transposes that it serves where the result is row-major.
 Part = Mapping[Offer, Iterable[str]]
@@ -62,7 +61,7 @@ def part_for(gpu: Gpu) -> Part:
     """Where f16x3 alone outruns the CUDA cores, their part has the guarded rows of the generation's before it."""
     table = configs.rows("catalogue.csv")
     own = [row for row in table if row["arch"] == gpu.generation]
-    if gpu.tensor_lead < LEAST_LEAD:
+    if not gpu.favours_bf16x6:
         own = [row for row in own if row["arithmetic"] == "guarded" and gpu.splitting_pays]
         own += [row for row in table if row["arch"] == CUDA_CORES]
     return {(find_tile(row["tile"]), row["arithmetic"]): row["layouts"].split() for row in own}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from gemm.base import memo
-from gemm.dispatch import bucket, catalogue, tuned
+from gemm.dispatch import bucket, catalogue, invariance, tuned
 from gemm.dispatch.candidates import candidates, configs_of, fastest, fault, program, ranked, valid_configs
 from gemm.dispatch.request import Request
 from gemm.dispatch.shape import Shape
@@ -41,6 +41,7 @@ def choose(problem: Problem, gpu: Gpu, request: Request) -> Choice:
 
 def untuned(problem: Problem, gpu: Gpu, request: Request) -> Choice:
     reason = "the cost model's choice" if request.tile is None else "named by the caller"
+    request = invariance.settled(problem, gpu, request)  # by the problem's own sizes, and not its bucket's
     config = _for_bucket(problem, gpu, request) if request.tile is None else None
     if config is None or fault(problem, config, gpu):
         config = fastest(problem, gpu, field(problem, gpu, request))
@@ -101,10 +102,17 @@ def _tuned(problem: Problem, gpu: Gpu, request: Request) -> Choice | None:
     return None
 
 
+def may_replace(config: AnyConfig, problem: Problem, gpu: Gpu, request: Request) -> bool:
+    """Whether tuning may put it in the place of the untuned choice."""
+    return not request.batch_invariant or invariance.have_one_order(config, untuned(problem, gpu, request).config)
+
+
 def config_of(entry: tuned.Entry, problem: Problem, gpu: Gpu, precision: str) -> AnyConfig:
     """The config that a tuning entry names, or an error that says why it is stale."""
-    request = Request.of(precision, entry.get("tile", ""), entry.get("split_k", 1))
+    request = Request.of(precision, entry.get("tile", ""), entry.get("split_k", 1), problem.batch_invariant)
     for config in candidates(problem, gpu, request):
         if config.precision == entry.get("arithmetic"):
+            if not may_replace(config, problem, gpu, Request.of(precision, None, None, problem.batch_invariant)):
+                raise ValueError(f"{config} sums in another order than the other batch sizes' kernels")
             return config
     raise ValueError(f"{request.tile} does not offer the arithmetic {entry.get('arithmetic')!r} here")

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from gemm.errors import integer
+from gemm.errors import flag, integer
 from gemm.kernels.families import AnyConfig, family_of, find_tile
 from gemm.kernels.family import ARITHMETICS, MAX_SPLIT_K
 
@@ -23,10 +23,18 @@ class Request(NamedTuple):
     tile: object = None
     split_k: int | None = None
     arithmetic: str | None = None  # of a kernel that is named in full
+    batch_invariant: bool = False
 
     @classmethod
-    def of(cls, precision: object = "float32", tile: object = None, split_k: object = None) -> "Request":
+    def of(
+        cls, precision: object = "float32", tile: object = None, split_k: object = None, batch_invariant: object = False
+    ) -> "Request":
         """`tile` is a tile, its name, or a kernel's name as a Config prints it."""
+        request = cls._of_kernel(precision, tile, split_k)
+        return request._replace(batch_invariant=True) if flag("batch_invariant", batch_invariant) else request
+
+    @classmethod
+    def _of_kernel(cls, precision: object, tile: object, split_k: object) -> "Request":
         if not isinstance(precision, str) or precision not in PRECISIONS:
             raise ValueError(f"precision must be one of {', '.join(map(repr, PRECISIONS))}, not {precision!r}")
         split = None if split_k is None else integer("split_k", split_k, 1, MAX_SPLIT_K)
@@ -51,15 +59,16 @@ class Request(NamedTuple):
     @property
     def is_catalogued(self) -> bool:
         """Whether its kernel comes from the catalogue."""
-        return self.tile is None and self.precision == "float32"
+        return self.tile is None and self.precision == "float32" and not self.batch_invariant
 
     @property
-    def tile_name(self) -> str | None:
-        """What `of` takes as the tile, beside the precision and split_k, to give this request again."""
-        return None if self.tile is None else f"{self.tile}{f' ({self.arithmetic})' if self.arithmetic else ''}"
+    def arguments(self) -> tuple[str, str | None, int | None, bool]:
+        """Plain values from which `of` gives this request again."""
+        tile = None if self.tile is None else f"{self.tile}{f' ({self.arithmetic})' if self.arithmetic else ''}"
+        return self.precision, tile, self.split_k, self.batch_invariant
 
     def exactly(self, config: AnyConfig) -> "Request":
-        return Request(self.precision, *config)
+        return Request(self.precision, *config, self.batch_invariant)
 
 
-DEFAULT = Request()
+DEFAULT, INVARIANT = Request(), Request(batch_invariant=True)

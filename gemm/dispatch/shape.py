@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
+from gemm.dispatch.request import Request
 from gemm.problem.problem import TRANSPOSES, VECTOR_BYTES, Problem, round_up
 from gemm.problem.storage import Storage
 
@@ -21,6 +22,7 @@ class Shape:
     ldb: int | None = None
     ldc: int | None = None
     shared: str = ""  # the operands, of "ab", that are one matrix for the whole batch
+    batch_invariant: bool = False
 
     @classmethod
     def of(cls, problem: Problem, precision: str) -> "Shape":
@@ -36,7 +38,8 @@ class Shape:
             pitches.append(None if dense else width + 1 if ragged else round_up(width, vector))
         transposes = "TN"[along_rows[0]] + "NT"[along_rows[1]]
         shared = "".join(name for name, x in (("a", p.a), ("b", p.b)) if p.count > 1 and not any(x.batch))
-        shape = cls(p.m, p.n, p.k, p.count, transposes, precision, pitches[0], pitches[1], pitches[2], shared)
+        lda, ldb, ldc = pitches
+        shape = cls(p.m, p.n, p.k, p.count, transposes, precision, lda, ldb, ldc, shared, p.batch_invariant)
         folds_further = shared and p.flops and shape.storage.problem.count != p.count
         return shape.key if folds_further else shape
 
@@ -58,7 +61,12 @@ class Shape:
         trans_a, trans_b = (letter == "T" for letter in self.transposes)
         arguments = (self.m, self.n, self.k, trans_a, trans_b, self.lda, self.ldb, self.ldc, self.batch)
         stored = Storage.of(*arguments).stored
-        return Storage.of(*arguments, [0 if name in self.shared else x.strides[0] for name, x in stored.items()])
+        strides = [0 if name in self.shared else x.strides[0] for name, x in stored.items()]
+        return Storage.of(*arguments, strides, self.batch_invariant)
+
+    @property
+    def request(self) -> Request:
+        return Request.of(self.precision, batch_invariant=self.batch_invariant)
 
     @property
     def key(self) -> "Shape":
@@ -68,11 +76,11 @@ class Shape:
         notes = [
             self.transposes,
             *(f"{name}={value}" for name in ("lda", "ldb", "ldc", "shared") if (value := getattr(self, name))),
+            *[self.precision] * (self.precision != "float32"),
+            *["batch-invariant"] * self.batch_invariant,
         ]
         batch = f"{self.batch} of " if self.batch != 1 else ""
-        return " ".join(
-            [f"{batch}{self.m}x{self.n}x{self.k}", *notes, *[self.precision] * (self.precision != "float32")]
-        )
+        return " ".join([f"{batch}{self.m}x{self.n}x{self.k}", *notes])
 
 
 # The field that each column of a shape or tuning file holds.

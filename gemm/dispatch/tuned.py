@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from gemm.base import memo
 from gemm.base.files import read_text, user_folder, write_text
 from gemm.dispatch.shape import Shape
+from gemm.errors import flag
 
 FORMAT = 1
 SEARCHES = ("partial", "pruned", "exhaustive")  # in order of thoroughness
@@ -131,7 +132,7 @@ def shape_of(entry: Any) -> Shape:
     if not isinstance(entry, dict) or not entry.keys() >= {"m", "n", "k"}:
         raise ValueError("it does not give m, n and k")
     shape = Shape.from_columns(entry)
-    hash(shape)
+    hash(shape), flag("batch_invariant", shape.batch_invariant)
     return shape
 
 

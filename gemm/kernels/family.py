@@ -44,6 +44,7 @@ class Family(ABC, Generic[TileType]):
     hardware = "any GPU"  # what it runs on, as an error would say it
     any_strides = True  # if not, an operand with no contiguous axis is copied first
     outruns_cublas = True  # if not, a framework keeps the products that this family would get
+    sums_alike = False  # whether all its tiles give a batch-invariant problem the same bits, at one split_k
     compile_seconds = 1.0  # of one kernel, roughly: the price of a place in the catalogue
     named_split_k: int | None = None  # for a tile that the caller names; None leaves it to the cost model
 

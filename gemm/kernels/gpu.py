@@ -68,6 +68,11 @@ class Gpu(NamedTuple):
         """Whether f16x3, the leanest split, can outrun the CUDA cores."""
         return self.tensor_lead > 3
 
+    @property
+    def favours_bf16x6(self) -> bool:
+        """Whether that takes the place of the SIMT tiles."""
+        return self.tensor_lead >= 9
+
     def blocks_within(self, shared_bytes: int) -> int:
         """How many blocks with that much shared memory fit an SM."""
         return max((self.shared_bytes + RESERVED_SHARED_BYTES) // (shared_bytes + RESERVED_SHARED_BYTES), 1)

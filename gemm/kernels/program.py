@@ -21,6 +21,7 @@ class Launch(NamedTuple):
     swapped: bool  # the kernel gets b as its a, and a as its b
     fixed: bytes  # the arguments that are the same at every run
     may_start_early: bool = True  # while the kernel before it drains, on a GPU that can
+    advance: tuple[int, ...] = ()  # bytes that the arrays move by, for this launch and all after it; in `outer`'s order
 
 
 @dataclass

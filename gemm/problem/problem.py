@@ -89,6 +89,7 @@ class Problem:
     function: Function = IDENTITY
     packed: tuple[int, int] = (0, 0)  # bytes from a and from b to what gemm.pack made of it, or 0
     outer: tuple[Axis, ...] = ()  # batch axes past BATCH_RANK, which the host loops over: see Program
+    batch_invariant: bool = False  # contract point 9
     count: int = field(init=False, compare=False)  # of matrices
     outputs: int = field(init=False, compare=False)
 
@@ -118,9 +119,8 @@ class Problem:
     @cached_property
     def _transposed(self) -> "Problem":
         out, c, *extras = [x.transposed() for x in (self.out, self.c, *self.extras)]
-        return Problem(
-            self.n, self.m, self.k, self.batch, self.b, self.a, out, c, tuple(extras), self.function, self.packed[::-1]
-        )
+        rest = tuple(extras), self.function, self.packed[::-1], (), self.batch_invariant
+        return Problem(self.n, self.m, self.k, self.batch, self.b, self.a, out, c, *rest)
 
     def flattened(self) -> Flattened:
         """Its sizes and operands in plain tuples, which the garbage collector need not visit however many are kept."""
@@ -136,6 +136,8 @@ class Problem:
         """Turns batch dimensions that share one operand into more rows of the other, where strides allow."""
         if self.count < 2:
             return self
+        if self.batch_invariant:  # n decides the order of its sums
+            return self._fold_rows(vectors_only)
         both_ways = self._fold_rows(vectors_only).transposed()._fold_rows(vectors_only).transposed()
         return replace(both_ways, outer=self.outer) if self.outer else both_ways
 
@@ -161,4 +163,4 @@ class Problem:
 
     def __str__(self) -> str:
         batch = f", batch {self.count}" if self.count != 1 else ""
-        return f"{self.m} x {self.n} x {self.k} {self.transposes}{batch}"
+        return f"{self.m} x {self.n} x {self.k} {self.transposes}{batch}{', batch-invariant' * self.batch_invariant}"

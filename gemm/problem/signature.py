@@ -22,6 +22,7 @@ class Signature(NamedTuple):
     extras: tuple[Layout | None, ...] = ()  # None: a scalar
     function: Function = IDENTITY
     packed: int = 0  # bytes from b to what gemm.pack made of it
+    batch_invariant: bool = False
 
     @property
     def beside(self) -> dict[str, Layout | None]:
@@ -113,7 +114,8 @@ def problem_of(signature: Signature, dense_out: Layout | None = None) -> Problem
         Operand(x.strides[-2], x.strides[-1], strides, x.dtype).sized(x.shape[-2], x.shape[-1])
         for x, strides in zip(layouts, batch_strides, strict=True)
     ]
-    return Problem(m, n, k, sizes, left, right, out, c, tuple(extras), signature.function, (0, signature.packed), outer)
+    rest = tuple(extras), signature.function, (0, signature.packed), outer, signature.batch_invariant
+    return Problem(m, n, k, sizes, left, right, out, c, *rest)
 
 
 def _batch_of(shape: Sizes, layouts: Sequence[Layout]) -> tuple[Sizes, Iterable[Sizes], tuple[Axis, ...]]:

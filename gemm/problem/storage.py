@@ -22,6 +22,7 @@ class Storage:
     out: Layout
     trans_a: bool
     trans_b: bool
+    batch_invariant: bool = False
     function: Function = IDENTITY
     extras: tuple[Layout | None, ...] = ()
     extra_types: tuple[str, ...] = ()
@@ -39,6 +40,7 @@ class Storage:
         ldc: Any = None,
         batch: Any = 1,
         batch_strides: Any = None,
+        batch_invariant: bool = False,
     ) -> "Storage":
         sizes = {"m": m, "n": n, "k": k, "batch": batch}
         m, n, k, batch = (integer(name, size, 0, MAX_SIZE) for name, size in sizes.items())
@@ -61,7 +63,7 @@ class Storage:
             if layouts[-1].span[1] > layouts[-1].itemsize * MAX_ELEMENTS:
                 raise ValueError(f"an array of shape {layouts[-1].shape} with {name}={pitch} spans over 2^48 elements")
         a, b, out = layouts
-        return cls(a, b, out, bool(trans_a), bool(trans_b))
+        return cls(a, b, out, bool(trans_a), bool(trans_b), batch_invariant)
 
     @property
     def stored(self) -> dict[str, Layout]:
@@ -71,7 +73,7 @@ class Storage:
     def signature(self) -> Signature:
         a, b = (x.transposed() if flag else x for x, flag in ((self.a, self.trans_a), (self.b, self.trans_b)))
         out = self.out._replace(dtype=self.function.result)
-        return Signature(a, b, None, out, self.extras, self.function)
+        return Signature(a, b, None, out, self.extras, self.function, 0, self.batch_invariant)
 
     @cached_property
     def problem(self) -> Problem:

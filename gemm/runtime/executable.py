@@ -4,6 +4,7 @@ import ctypes
 import struct
 from collections.abc import Callable
 from itertools import product, zip_longest
+from operator import add
 from threading import get_ident
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from cuda.bindings.driver import cuLaunchKernelEx
 
 from gemm.base import memo
 from gemm.kernels.common.arguments import HEAD, arguments_for
-from gemm.kernels.program import Program
+from gemm.kernels.program import Launch, Program
 from gemm.runtime.calling import checked, configuration
 from gemm.runtime.device import Device
 
@@ -37,16 +38,16 @@ class Values(NamedTuple):
 
 
 # Launches in a row that share their arguments: the struct, the address of a list of parameters that has its address,
-# whether a and b change places, and each launch's configuration and function. A program keeps one for each shape that
-# it meets, so they are plain tuples, which burden the garbage collector least.
-_Ready = tuple[bytearray, int, bool, tuple[tuple[Any, Any], ...]]
+# the first's `swapped` and `advance`, and each launch's configuration and function. A program keeps one for each shape
+# that it meets, so they are plain tuples, which burden the garbage collector least.
+_Ready = tuple[bytearray, int, bool, tuple[int, ...], tuple[tuple[Any, Any], ...]]
 
 
-def _ready(swapped: bool, fixed: bytes, fixed_offset: int, kernels: tuple[tuple[Any, Any], ...]) -> _Ready:
-    arguments = bytearray(bytes(fixed_offset) + fixed + bytes(_ADDRESS.size))
-    start, size = ctypes.addressof(ctypes.c_char.from_buffer(arguments)), fixed_offset + len(fixed)
+def _ready(first: Launch, fixed_offset: int, kernels: tuple[tuple[Any, Any], ...]) -> _Ready:
+    arguments = bytearray(bytes(fixed_offset) + first.fixed + bytes(_ADDRESS.size))
+    start, size = ctypes.addressof(ctypes.c_char.from_buffer(arguments)), fixed_offset + len(first.fixed)
     _ADDRESS.pack_into(arguments, size, start)
-    return arguments, start + size, swapped, kernels
+    return arguments, start + size, first.swapped, first.advance, kernels
 
 
 class Executable:
@@ -75,7 +76,10 @@ class Executable:
         else:
             launches = self._without_product.get((get_ident(), stream)) or self._prepare(stream, False)
             alpha = -0.0 if beta else 0.0  # adds nothing to beta * c, not even to -0
-        for arguments, parameters, swapped, kernels in launches:
+        for arguments, parameters, swapped, advance, kernels in launches:
+            if advance:
+                out, c, *moved, a, b = map(add, (out, c, *extras, a, b), advance)
+                extras = tuple(moved)
             if swapped:
                 _pack_head(arguments, 0, b, a, c, out, workspace, alpha, beta)
             else:
@@ -108,13 +112,14 @@ class Executable:
         offset, early = self._arguments.fixed_offset, self.device.gpu.starts_kernels_early
         launches = self.program.launches if with_product else self.program.without_product
         functions = self._functions if with_product else self.device.kernels(launches)
-        ready, kernels = [], []
+        ready, kernels, first = [], [], None
         for x, after, function in zip_longest(launches, launches[1:], functions):
+            first = first or x
             kernels.append(
                 (configuration(x.blocks, x.threads, x.shared_bytes, early and x.may_start_early, stream), function)
             )
-            if not after or after.fixed is not x.fixed:
-                ready.append(_ready(x.swapped, x.fixed, offset, tuple(kernels)))
-                kernels.clear()
+            if not after or after.fixed is not x.fixed or after.advance:
+                ready.append(_ready(first, offset, tuple(kernels)))
+                kernels, first = [], None
         kept = self._with_product if with_product else self._without_product
         return memo.remember(kept, (get_ident(), stream), tuple(ready), _MAX_STREAMS)

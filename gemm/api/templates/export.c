@@ -28,6 +28,7 @@ typedef struct {
   const char* kernel; /* null ends a list */
   unsigned cubin, blocks, threads_x, threads_y, shared_bytes;
   int swapped, may_start_early;
+  int64_t advance[$extra_count + 4]; /* bytes that out, c, each extra, a and b move by, from this launch on */
   unsigned char fixed[$fixed_bytes];
 } Launch;
 
@@ -76,6 +77,14 @@ static int enqueue(const Launch* launch, Arguments arguments, struct CUstream_st
   return status ? status : cuLaunchKernelEx(&config, function, parameters, NULL);
 }
 
+static const void* moved(const void* pointer, int64_t bytes) { return (const void*)((uintptr_t)pointer + bytes); }
+
+static void advance(Arguments* x, const int64_t* bytes) {
+  x->out = moved(x->out, *bytes++), x->c = moved(x->c, *bytes++);
+  for (int i = 0; i < $extra_count; ++i) x->extras[i] += *bytes++;
+  x->a = moved(x->a, bytes[0]), x->b = moved(x->b, bytes[1]);
+}
+
 static int is_bad(const void* pointer, size_t alignment, int needed) {
   return (needed && !pointer) || (uintptr_t)pointer % alignment;
 }
@@ -101,7 +110,9 @@ int ${name}_run(const float* a, const float* b, const float* c, $result_type* ou
 
   Arguments arguments = {a, b, c, out, workspace, alpha, beta, {$extra_words}, {0}};
   int status = 0;
-  for (const Launch* launch = multiplies ? with_product : without_product; !status && launch->kernel; ++launch)
+  for (const Launch* launch = multiplies ? with_product : without_product; !status && launch->kernel; ++launch) {
+    advance(&arguments, launch->advance);
     status = enqueue(launch, arguments, stream);
+  }
   return status;
 }

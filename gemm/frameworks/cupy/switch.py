@@ -9,6 +9,7 @@ from cupy import ndarray
 from gemm.calls import reports
 from gemm.calls.offers import Outcome
 from gemm.dispatch import worth
+from gemm.dispatch.request import DEFAULT, Request
 from gemm.frameworks.cupy import private, routing
 from gemm.frameworks.switch import Switch
 from gemm.runtime.framework import Array
@@ -22,25 +23,27 @@ _PLACES: dict[Callable[..., Outcome], list[tuple[Any, str]]] = {
 _replaced: list[tuple[Any, str, Any]] = []  # the owner, the name, and the original, or None if that is inherited
 
 
-def _turn(on: bool) -> None:
-    if on:
+def _turn(request: Request | None) -> None:
+    if request and not _replaced:
         for answer, places in _PLACES.items():
             for owner, name in places:
                 _replaced.append((owner, name, vars(owner).get(name)))
                 setattr(owner, name, _routed(answer, getattr(owner, name)))
-    while _replaced and not on:
+    while _replaced and not request:
         owner, name, original = _replaced.pop()
         setattr(owner, name, original) if original else delattr(owner, name)
 
 
 def _routed(answer: Callable[..., Outcome], original: Callable[..., Array]) -> Callable[..., Array]:
-    name, reasons, opened = f"cupy.{answer.__name__}", SWITCH.reasons, reports.opened
+    name, opened = f"cupy.{answer.__name__}", reports.opened
 
     @wraps(original)
     def routed(a: Array, b: Array, *rest: Any, **options: Any) -> Array:
-        if reasons:
+        if request := SWITCH.request:
             is_tiny = type(a) is type(b) is ndarray and a.size + b.size < worth.LEAST_ELEMENTS
-            result, detail = (None, worth.SHORT) if is_tiny else answer(a, b, *rest, **options)
+            result, detail = (
+                (None, worth.SHORT) if is_tiny and request is DEFAULT else answer(request, a, b, *rest, **options)
+            )
             if opened:
                 shapes = [getattr(x, "shape", ()) for x in (a, b)]
                 reports.note(name, shapes, result is not None, detail)

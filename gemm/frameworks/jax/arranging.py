@@ -28,7 +28,8 @@ def arranged(product: Product, operands: Sequence[Array]) -> tuple[list[Arranged
     rows, cols = (_side(product, labels[own], labels[1 - own], sizes) for own in (left, right))
     batch = tuple(label for label in result if label not in rows + cols)
     larger = max(labels[:2], key=lambda own: prod(sizes[label] for label in own))
-    summed = tuple(label for label in larger if label not in result)
+    ordering = labels[right] if product.options.request.batch_invariant else larger
+    summed = tuple(label for label in ordering if label not in result)
 
     def one(index: int, *matrix: Labels) -> Arranged:
         own = labels[index]

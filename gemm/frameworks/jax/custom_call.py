@@ -54,13 +54,13 @@ def binding_of(product: Product, operands: Sequence[Array]) -> Allocating:
 
 def on_one_device(*operands: Array, product: Product) -> Array:
     (parts, labels), options, sizes = arranged(product, operands), product.options, product.sizes(operands)
-    layouts, request = [x.layout for x in parts], options.request
+    layouts = [x.layout for x in parts]
     signature = signature_of(options, layouts)
     result = jax.ShapeDtypeStruct([sizes[label] for label in labels], numpy_dtype(signature.function.result))
     if not result.size:
         return jnp.zeros(product.shape(operands), result.dtype)
     size = binding_of(product, operands).program.workspace_size if device_count() else 0
-    named = options._replace(request=(request.precision, request.tile_name, request.split_k), function=None)  # type: ignore[arg-type]
+    named = options._replace(request=options.request.arguments, function=None)  # type: ignore[arg-type]
     job = json.dumps([named, _digest(signature.function), [*layouts, signature.dense_out], size])
     call = jax.ffi.ffi_call(TARGET, (result, jax.ShapeDtypeStruct((max(size, 1),), jnp.uint8)))
     out, _ = call(*[operands[x.number].transpose(x.order) for x in parts], job=job)

@@ -41,6 +41,8 @@ def apply(call: Call) -> Array:
 def _labelled(options: Options, *operands: Array) -> Array:
     shape = signature_of(options, list(map(layout_of, operands))).shape
     a, b, *beside = operands
+    if a.ndim == 1 < b.ndim and options.request.batch_invariant:  # or b's batch would join its columns
+        return _labelled(options, a[None], b, *[x[..., None, :] if x.ndim else x for x in beside]).squeeze(-2)
     result, depth = tuple(range(len(shape))), len(shape)
     batch = result[: len(shape) - (a.ndim > 1) - (b.ndim > 1)]
     rows, cols = result[len(batch) :][: a.ndim > 1], result[-1:][: b.ndim > 1]

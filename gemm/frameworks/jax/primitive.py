@@ -48,7 +48,8 @@ def _of_derivatives(options: Options) -> Options:
     """A named tile is for the caller's own shape."""
     if options.function:
         raise ValueError("an epilogue has no gradient: use jax.numpy on the product")
-    return Options(options.alpha, 0.0, Request(options.request.precision))
+    request = options.request
+    return Options(options.alpha, 0.0, Request(request.precision, batch_invariant=request.batch_invariant))
 
 
 def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, product: Product) -> tuple[Array, Array]:

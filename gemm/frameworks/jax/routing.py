@@ -12,7 +12,7 @@ from jax.lax import DotAlgorithmPreset, Precision
 
 from gemm.calls import reports
 from gemm.calls.offers import judged
-from gemm.dispatch.request import DEFAULT
+from gemm.dispatch.request import Request
 from gemm.dispatch.worth import LOWER_PRECISION, OTHER_DTYPE, UNUSUAL, against_sizes
 from gemm.frameworks.jax import private, sharding
 from gemm.frameworks.jax.custom_call import binding_of, on_one_device
@@ -26,7 +26,9 @@ Rule = Callable[..., Sequence[Any]]
 Outcome = tuple[Callable[..., Array] | None, str]  # the product of the two operands and its kernel, or None and why
 
 
-def lower(original: Rule, counting: bool, context: Any, *values: Any, **parameters: Any) -> Sequence[Any]:
+def lower(
+    original: Rule, request: Request, counting: bool, context: Any, *values: Any, **parameters: Any
+) -> Sequence[Any]:
     """`original` is JAX's own rule. If `counting`, the program tells the open reports of each run of the product."""
     if private.is_exporting(context):
         return original(context, *values, **parameters)
@@ -34,7 +36,7 @@ def lower(original: Rule, counting: bool, context: Any, *values: Any, **paramete
     if private.is_partly_manual(context):  # where XLA allows no callback
         reports.note(OPERATOR, shapes, False, f"{PARTITIONED}; counted once")
         return original(context, *values, **parameters)
-    multiply, detail = _answer(context, values, parameters)
+    multiply, detail = _answer(request, context, values, parameters)
     if counting:
         note = partial(reports.note, OPERATOR, shapes, multiply is not None, detail)
         counter = mlir.lower_fun(lambda: jax.debug.callback(note) or (), multiple_results=True)
@@ -44,17 +46,19 @@ def lower(original: Rule, counting: bool, context: Any, *values: Any, **paramete
     return original(context, *values, **parameters)
 
 
-def _answer(context: Any, values: Sequence[Any], parameters: dict[str, Any]) -> Outcome:
+def _answer(request: Request, context: Any, values: Sequence[Any], parameters: dict[str, Any]) -> Outcome:
     types = (*context.avals_in, *context.avals_out)
     if any(x.dtype != np.float32 for x in types):
         return None, OTHER_DTYPE
-    if not _is_highest(parameters["precision"]):
+    if not (_is_highest(parameters["precision"]) or request.batch_invariant):
         return None, LOWER_PRECISION
-    product = _product(types[0].ndim, types[1].ndim, parameters["dimension_numbers"])
+    product = _product(types[0].ndim, types[1].ndim, parameters["dimension_numbers"], request)
     is_partitioned = private.is_partitioned(context)
     if not (shards := sharding.as_they_lie(product, types) if is_partitioned else types[:2]):
         return None, PARTITIONED
-    if reason := against_sizes(*_sizes(product, shards), is_compiled=True) if all(x.size for x in shards) else UNUSUAL:
+    if not all(x.size for x in shards):
+        return None, UNUSUAL
+    if reason := against_sizes(request, *_sizes(product, shards), is_compiled=True):
         return None, reason
 
     # XLA would write out a transposed operand for a custom call, but it drops a transpose that another undoes.
@@ -77,12 +81,12 @@ def _is_highest(precision: Any) -> bool:
     return Precision.HIGHEST in precision if type(precision) is tuple else precision is DotAlgorithmPreset.F32_F32_F32
 
 
-def _product(a_rank: int, b_rank: int, dimension_numbers: Any) -> Product:
+def _product(a_rank: int, b_rank: int, dimension_numbers: Any, request: Request) -> Product:
     (a_summed, b_summed), (a_batch, b_batch) = dimension_numbers
     shared = dict(zip((*b_summed, *b_batch), (*a_summed, *a_batch), strict=True))
     left, right = tuple(range(a_rank)), tuple(shared.get(axis, a_rank + axis) for axis in range(b_rank))
     free = [label for label in left + right if label not in shared.values()]
-    return Product((left, right), (*a_batch, *free), Options(1.0, 0.0, DEFAULT))
+    return Product((left, right), (*a_batch, *free), Options(1.0, 0.0, request))
 
 
 def _sizes(product: Product, operands: Sequence[Array]) -> tuple[int, int, int, int]:

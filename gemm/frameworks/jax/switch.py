@@ -7,20 +7,21 @@ import jax
 from jax.interpreters import mlir
 
 from gemm.calls import reports
+from gemm.dispatch.request import DEFAULT, INVARIANT, Request
 from gemm.frameworks.jax import private, routing
 from gemm.frameworks.switch import Switch
 
 PLATFORM = "cuda"
-ON, COUNTING = "on", "counting"
 
-_state = jax.make_user_context(None)  # a program is compiled once for each value, and kept
+# While it is on, whether it is batch-invariant and whether it counts. A program is compiled once for each value.
+_state = jax.make_user_context(None)
 
 
-def _turn(on: bool) -> None:
-    if on:
+def _turn(request: Request | None) -> None:
+    if request:
         _register(PLATFORM)
-    was_counting = _state.value == COUNTING
-    _state.set_global((COUNTING if reports.opened else ON) if on else None)
+    was_counting = _state.value and _state.value[1]
+    _state.set_global(request and (request.batch_invariant, bool(reports.opened)))
     if was_counting and private.has_started():
         _await_programs()
 
@@ -39,7 +40,7 @@ def _register(platform: str) -> None:
     def rule(*arguments: Any, **parameters: Any) -> Any:
         if not (state := _state.value):
             return original(*arguments, **parameters)
-        return routing.lower(original, state == COUNTING, *arguments, **parameters)
+        return routing.lower(original, INVARIANT if state[0] else DEFAULT, state[1], *arguments, **parameters)
 
     mlir.register_lowering(jax.lax.dot_general_p, rule, platform, cacheable=False)
 

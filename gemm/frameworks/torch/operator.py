@@ -23,8 +23,8 @@ from gemm.runtime.view import View
 
 _library = torch.library.Library("gemm", "DEF")
 _library.define(
-    "matmul(Tensor a, Tensor b, Tensor? c, float alpha, float beta, str precision, str? tile, SymInt? split_k)"
-    " -> Tensor",
+    "matmul(Tensor a, Tensor b, Tensor? c, float alpha, float beta, str precision, str? tile, SymInt? split_k,"
+    " bool batch_invariant=False) -> Tensor",
     tags=(torch.Tag.pt2_compliant_tag,),
 )
 operator = torch.ops.gemm.matmul.default  # alpha * a @ b + beta * c, where a and b have at least two dimensions
@@ -50,8 +50,7 @@ def apply(call: Call) -> Tensor:
         call.refuse_transformed("out=")
     call.signature({name: View(0, Layout((), (), dtype_of(x))) for name, x in call.arrays.items()})
     result_shape({name: tuple(x.shape) for name, x in call.arrays.items()})
-    request = call.request
-    options = (call.alpha, call.beta, request.precision, request.tile_name, request.split_k)
+    options = (call.alpha, call.beta, *call.request.arguments)
     with nullcontext() if call.stream is None else TORCH.using(TORCH.device_of(a) or 0, call.stream):
         result = _with_vectors(_product, a, b, c, *options)
         return result if out is None else out.copy_(result)
@@ -65,8 +64,9 @@ def compiled(a: Any, b: Any, c: Any, out: Any, alpha: Any, beta: Any, epilogue: 
             return None
         if out is not None and x.requires_grad and torch.is_grad_enabled():
             return None
-    precision, tile, split_k = request
-    if epilogue is not None or type(precision) is not str or not (split_k is None or type(split_k) is int):
+    precision, tile, split_k, batch_invariant = request
+    is_plain = type(precision) is str and type(batch_invariant) is bool and (split_k is None or type(split_k) is int)
+    if epilogue is not None or not is_plain:
         return None
     try:
         alpha, beta = coefficients(alpha, beta, c is not None)
@@ -74,7 +74,8 @@ def compiled(a: Any, b: Any, c: Any, out: Any, alpha: Any, beta: Any, epilogue: 
         result_shape({name: tuple(x.shape) for name, x in arrays.items()})
     except (TypeError, ValueError):
         return None
-    result = _with_vectors(operator, a, b, c, alpha, beta, precision, None if tile is None else str(tile), split_k)
+    tile = None if tile is None else str(tile)
+    result = _with_vectors(operator, a, b, c, alpha, beta, precision, tile, split_k, batch_invariant)
     return result if out is None else out.copy_(result)
 
 
@@ -136,6 +137,7 @@ class _Product(private.SingleLevelFunction):  # type: ignore[misc]
     @untraced
     def forward(ctx: Any, keys: Any, a: Tensor, b: Tensor, c: Tensor | None, *options: Any) -> Any:
         ctx.alpha, ctx.beta, ctx.precision = options[:3]
+        ctx.batch_invariant = any(options[5:])  # the dispatcher leaves out an argument that has its default
         ctx.c_shape = None if c is None else c.shape
         ctx.save_for_backward(a, b)
         ctx.save_for_forward(a, b)
@@ -165,7 +167,7 @@ class _Product(private.SingleLevelFunction):  # type: ignore[misc]
 
 
 def _times(ctx: Any, x: Tensor, y: Tensor) -> Tensor:
-    return _product(x, y, None, ctx.alpha, 0.0, ctx.precision, None, None)
+    return _product(x, y, None, ctx.alpha, 0.0, ctx.precision, None, None, ctx.batch_invariant)
 
 
 def _as_rows(x: Tensor) -> Tensor:

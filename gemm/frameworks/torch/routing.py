@@ -11,14 +11,15 @@ from gemm import ops
 from gemm.calls.call import Call
 from gemm.calls.offers import Offers, Outcome
 from gemm.dispatch.choice import MAX_WORKSPACE
-from gemm.dispatch.worth import LOWER_PRECISION, OTHER_DTYPE, UNUSUAL, against_sizes
+from gemm.dispatch.request import Request
+from gemm.dispatch.worth import LOWER_PRECISION, OTHER_DTYPE, UNUSUAL, VECTOR, against_sizes
 from gemm.frameworks.torch.arrays import BELOW_AUTOGRAD, check_storage
 from gemm.frameworks.torch.private import float32_precision
 from gemm.runtime.coefficients import FLOAT32_MAX, ONE, ROUNDS_TO_ZERO
 
 Tensors = tuple[Tensor, ...]
 Options = dict[str, Any]
-Answer = Callable[[Tensors, Options], Outcome]  # to an operator's arguments, of which a and b are the last tensors
+Answer = Callable[[Tensors, Options, Request], Outcome]  # to an operator's arguments, whose last tensors are a and b
 
 LEAST_FUSED = 2**23  # elements; a smaller result is still in L2 for its activation, and needs no kernel of its own
 MOST_APART = 2  # PyTorch launches an addbmm's products one by one, so past this many, no size is too short
@@ -46,33 +47,33 @@ _ACTIVATIONS = {
 }
 
 
-def _product(rank: int, offers: Offers, tensors: Tensors, options: Options) -> Outcome:
+def _product(rank: int, offers: Offers, tensors: Tensors, options: Options, request: Request) -> Outcome:
     a, b = tensors[-2], tensors[-1]
     left, right = a.shape, b.shape
     if a.dtype is not float32:
         return None, OTHER_DTYPE
     if not len(left) == rank == len(right):
         return None, UNUSUAL
-    if reason := against_sizes(left[0] if rank == 3 else 1, left[-2], right[-1], left[-1]):
+    if reason := against_sizes(request, left[0] if rank == 3 else 1, left[-2], right[-1], left[-1]):
         for x in (*tensors, options["out"]) if "out" in options else tensors:
             if x.data_ptr() < _LEAST_ADDRESS:  # then its storage may be freed, and PyTorch would lose the context
                 check_storage(x, "an operand")
         return None, reason
-    if reason := _against_options(options):
+    if reason := _against_options(options, request):
         return None, reason
-    return _offered(offers, a, b, tensors[0] if len(tensors) == 3 else None, options)
+    return _offered(offers, a, b, tensors[0] if len(tensors) == 3 else None, options, request)
 
 
-def _activated(tensors: Tensors, options: Options) -> Outcome:
+def _activated(tensors: Tensors, options: Options, request: Request) -> Outcome:
     (_, a, b), (fused, activate) = tensors, _ACTIVATIONS[options.get("use_gelu", False)]
-    if a.dim() == 2 == b.dim() and a.shape[0] * b.shape[1] >= LEAST_FUSED:
-        result, detail = _product(2, fused, tensors, options)
+    if a.dim() == 2 == b.dim() and a.shape[0] * b.shape[1] >= LEAST_FUSED and not request.batch_invariant:
+        result, detail = _product(2, fused, tensors, options, request)
         return result, detail if result is None else f"{detail}, with the activation"
-    result, detail = _product(2, _PLAIN, tensors, options)
+    result, detail = _product(2, _PLAIN, tensors, options, request)
     return None if result is None else activate(result), detail
 
 
-def _summed(tensors: Tensors, options: Options) -> Outcome:
+def _summed(tensors: Tensors, options: Options, request: Request) -> Outcome:
     """The sum of a batch of products is one product, whose k runs through the batch."""
     c, a, b = tensors
     if a.dtype is not float32:
@@ -80,33 +81,50 @@ def _summed(tensors: Tensors, options: Options) -> Outcome:
     if not (a.dim() == 3 == b.dim() and (a.shape[0], a.shape[2]) == b.shape[:2] and b.dtype is float32):
         return None, UNUSUAL
     (count, m, k), n = a.shape, b.shape[2]
-    if reason := (count <= MOST_APART and against_sizes(1, m, n, count * k)) or _against_options(options):
+    if reason := (count <= MOST_APART and against_sizes(request, 1, m, n, count * k)) or _against_options(
+        options, request
+    ):
         return None, reason
     operands = {"a": a.mT, "b": b}
-    if sum(x.nbytes for x in operands.values() if x.stride(0) != k * x.stride(1)) > MAX_WORKSPACE:
+    copied = sum(x.nbytes for x in operands.values() if x.stride(0) != k * x.stride(1))
+    if copied > MAX_WORKSPACE and not request.batch_invariant:
         return None, NOT_JOINED
     for name, x in operands.items():
         check_storage(x, name)
     try:
         a, b = a.transpose(0, 1).flatten(1), b.flatten(0, 1)
     except torch.OutOfMemoryError:
+        if request.batch_invariant:  # one by one, they would be summed in another order
+            raise
         return None, NOT_JOINED
-    return _offered(_PLAIN, a, b, c, options)
+    return _offered(_PLAIN, a, b, c, options, request)
 
 
-def _in_place(answer: Answer, tensors: Tensors, options: Options) -> Outcome:
-    return answer(tensors, {**options, "out": tensors[0]})
+def _with_vectors(rank: int, tensors: Tensors, options: Options, request: Request) -> Outcome:
+    """An `a` of that rank, by a vector."""
+    a, b = tensors[-2:]
+    if not request.batch_invariant:
+        return None, VECTOR
+    if a.dtype is not float32:
+        return None, OTHER_DTYPE
+    if reason := UNUSUAL if (a.dim(), b.dim()) != (rank, 1) else _against_options(options, request):
+        return None, reason
+    return _offered(_PLAIN, a, b, tensors[0] if len(tensors) == 3 else None, options, request)
 
 
-def _offered(offers: Offers, a: Tensor, b: Tensor, c: Tensor | None, options: Options) -> Outcome:
-    return offers.answer(a, b, c, options.get("out"), options.get("alpha", ONE), options.get("beta"))
+def _in_place(answer: Answer, tensors: Tensors, options: Options, request: Request) -> Outcome:
+    return answer(tensors, {**options, "out": tensors[0]}, request)
 
 
-def _against_options(options: Options) -> str | None:
+def _offered(offers: Offers, a: Tensor, b: Tensor, c: Tensor | None, options: Options, request: Request) -> Outcome:
+    return offers.answer(request, a, b, c, options.get("out"), options.get("alpha", ONE), options.get("beta"))
+
+
+def _against_options(options: Options, request: Request) -> str | None:
     """With alpha 0, PyTorch's answer to a NaN in a depends on the kernel that it picks."""
     if options and not (_is_usual(options.get("alpha", ONE), 2 * ROUNDS_TO_ZERO) and _is_usual(options.get("beta", 0))):
         return UNUSUAL
-    return LOWER_PRECISION if float32_precision("cuda", "matmul") == "tf32" else None
+    return LOWER_PRECISION if float32_precision("cuda", "matmul") == "tf32" and not request.batch_invariant else None
 
 
 def _is_usual(factor: Any, least: float = 0) -> bool:
@@ -119,4 +137,14 @@ _ANSWERS: dict[str, Answer] = {"mm": _single, "bmm": _batched, "_addmm_activatio
 OVERLOADS: dict[str, Answer] = {
     **{name + suffix: answer for name, answer in _ANSWERS.items() for suffix in ("", ".out")},
     **{f"{name}_": partial(_in_place, answer) for name, answer in _ADDING.items()},
+}
+
+# What `mv` and products of two vectors come to. Only a batch-invariant switch has any use for them.
+_addmv, _dot = partial(_with_vectors, 2), partial(_with_vectors, 1)
+VECTOR_OVERLOADS: dict[str, Answer] = {
+    "addmv": _addmv,
+    "addmv.out": _addmv,
+    "addmv_": partial(_in_place, _addmv),
+    "dot": _dot,
+    "vdot": _dot,
 }

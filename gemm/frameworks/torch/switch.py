@@ -12,6 +12,7 @@ from torch.cuda import device_count
 
 from gemm.base.untraced import untraced
 from gemm.calls import reports
+from gemm.dispatch.request import Request
 from gemm.errors import NoGpuError
 from gemm.frameworks.switch import Switch
 from gemm.frameworks.torch import private, routing
@@ -19,38 +20,36 @@ from gemm.runtime.streams import KEEPER
 
 BACKEND = "CUDA"
 
-_library: torch.library.Library | None = None
+_libraries: list[torch.library.Library] = []  # that of the matrices' operators, and then of the vectors'
 
 
-def _turn(on: bool) -> None:
+def _turn(request: Request | None) -> None:
     """PyTorch frees a kernel even while another thread runs it. So beside other threads, ours stay, and hand on."""
-    global _library
-    if on and _library is None:
-        if not device_count():  # which starts no driver, so that the process may still fork
-            raise NoGpuError("routing needs an NVIDIA GPU, and PyTorch finds none")
-        _library = _register()
-    elif not on and _library is not None and _is_only_thread():
-        private.destroy_library(_library)
-        _library = None
+    wanted = [routing.OVERLOADS, routing.VECTOR_OVERLOADS][: 1 + request.batch_invariant] if request else []
+    if wanted and not device_count():  # which starts no driver, so that the process may still fork
+        raise NoGpuError("routing needs an NVIDIA GPU, and PyTorch finds none")
+    _libraries.extend(map(_register, wanted[len(_libraries) :]))
+    while len(_libraries) > len(wanted) and _is_only_thread():
+        private.destroy_library(_libraries.pop())
 
 
-def _register() -> torch.library.Library:
+def _register(overloads: dict[str, routing.Answer]) -> torch.library.Library:
     library = torch.library.Library("aten", "IMPL")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # PyTorch warns of every kernel that is replaced
-        for overload, answer in routing.OVERLOADS.items():
+        for overload, answer in overloads.items():
             library.impl(overload, _kernel(f"aten::{overload}", answer), BACKEND)
     return library
 
 
 def _kernel(name: str, answer: routing.Answer) -> Callable[..., Tensor]:
     original, keys = torch.library.get_kernel(name, BACKEND).call_boxed, private.keys_of(BACKEND)
-    reasons, opened = SWITCH.reasons, reports.opened
+    opened = reports.opened
 
     @untraced
     def routed(*tensors: Tensor, **options: Any) -> Any:
-        if reasons:
-            result, detail = answer(tensors, options)
+        if request := SWITCH.request:
+            result, detail = answer(tensors, options, request)
             if opened:
                 reports.note(name, [x.shape for x in tensors[-2:]], result is not None, detail)
             if result is not None:

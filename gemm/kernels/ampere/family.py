@@ -41,7 +41,7 @@ class Ampere(SplitFamily[MmaTile]):
         self, builder: Builder, part: Schedule, config: Config[MmaTile], chain: int, gram_parts: int, gpu: Gpu
     ) -> Launch:
         (tile, _, arithmetic), p = config, part.problem
-        own = kernel(tile, arithmetic, p.a.along_rows, p.out.along_rows)
+        own = kernel(tile, arithmetic, p.a.along_rows, p.out.along_rows, p.batch_invariant)
         early = counts.fills(part, self.resident(tile, gpu), gpu)
         return builder.launch(
             own, part, tile.swapped, tile.threads, tile.footprint, 0, early, chain_length=chain, gram_parts=gram_parts

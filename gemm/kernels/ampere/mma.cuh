@@ -20,11 +20,12 @@
 
 namespace gemm {
 
-// Config gives kArithmetic, kRows, kPanel, kPresplit, kAlongKA, kTransposedOut, kStages and kSharedBytes.
+// Config gives kArithmetic, kRows, kPanel, kPresplit, kAlongKA, kTransposedOut, kInvariant, kStages and kSharedBytes.
 template <class Config>
 class Mma {
   static constexpr int kM = Config::kRows, kN = Config::kPanel, kBands = kM / 64, kStages = Config::kStages;
   static constexpr bool kPresplit = Config::kPresplit, kTransposed = Config::kTransposedOut;
+  static constexpr bool kInvariant = Config::kInvariant;  // then every tile sums alike, whatever the data
   static constexpr int kPlaneVectors = kN * kRawDepth / 8;
 
   using SplitB = Planes<Config::kArithmetic, kN>;
@@ -50,7 +51,8 @@ class Mma {
     Shared& shared = dynamic_shared<Shared>();
     await_earlier_kernels();
     Work work = work_of(args);
-    bool f16 = SplitB::are_f16(args), mirrored = kPresplit && args.gram_parts && Gram::holds(args, work.batch);
+    bool f16 = SplitB::are_f16(args);
+    bool mirrored = kPresplit && !kInvariant && args.gram_parts && Gram::holds(args, work.batch);
     if (mirrored && work.col >= work.row + kM) return;
     prefetch_line_ends<kTransposed, 1, kTransposed ? kN : kM, kTransposed ? kM : kN, kTransposed ? 64 : Store::kWidth,
                        kRawThreads>(args, work, threadIdx.x);
@@ -122,7 +124,7 @@ class Mma {
     // One large product cuts all that are added with it. If they have one sign, they are all cut the same way, and a
     // short sum has no rounding errors to hide that behind. The tiles of a symmetric result must all do alike.
     bool is_short = Config::kArithmetic == Arithmetic::bf16x6 && args.k < kGuardSample;
-    bool symmetric = is_short && !kPresplit && args.m == args.n && Gram::may_hold(args, work.batch);
+    bool alike = kInvariant || (is_short && !kPresplit && args.m == args.n && Gram::may_hold(args, work.batch));
 #pragma unroll 1
     for (int k = 0, stage = 0; k < depth; k += kRawDepth, stage = stage + 1 == kStages ? 0 : stage + 1) {
       await_copies<kAhead - 1>();
@@ -134,7 +136,7 @@ class Mma {
         if (args.b_along_k) Along::template split<Format>(raw + A::kFloats, shared.planes[0], thread, lift);
         else Across::template split<Format>(raw + A::kFloats, shared.planes[0], thread, lift);
       }
-      MmaStep<Format, kBands, kN, !kPresplit> step;
+      MmaStep<Format, kBands, kN, kInvariant || !kPresplit> step;
 #pragma unroll
       for (int i = 0; i < 2 * kBands; ++i) {
         float values[8];
@@ -143,7 +145,7 @@ class Mma {
       }
       if (!kPresplit) __syncthreads(), load(k + kAhead * kRawDepth, stage);
       const uint4* panel = shared.planes[kPresplit ? stage : 0];
-      if (is_short && (symmetric || !step.has_both_signs()))
+      if (is_short && (alike || !step.has_both_signs()))
         step.template multiply<8>(panel, args.n - work.col, totals);
       else step.template multiply<16>(panel, args.n - work.col, totals);
     }

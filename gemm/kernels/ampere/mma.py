@@ -54,6 +54,6 @@ TILES = with_mirror_images(
 
 
 @cache
-def kernel(tile: MmaTile, arithmetic: str, a_along_k: bool, out_along_rows: bool) -> Kernel:
+def kernel(tile: MmaTile, arithmetic: str, a_along_k: bool, out_along_rows: bool, invariant: bool) -> Kernel:
     settings = f"static constexpr int kStages = {tile.stages};"
-    return kernel_of(tile, arithmetic, a_along_k, out_along_rows, "ampere", settings)
+    return kernel_of(tile, arithmetic, a_along_k, out_along_rows, invariant, "ampere", settings)

@@ -65,7 +65,7 @@ class Builder:
             return program_of(p, ())
         ending = self.finish(self._slices) if self._slices > 1 else ()
         launches, size = ((*launches, *ending), self.workspace_size) if p.k else ((), 0)
-        return program_of(p, launches, size, partial(_finish_alone, p.function, p.flattened()))
+        return program_of(p, launches, size, ending_alone(p))
 
     def _check(self, blocks: int) -> None:
         if blocks > MAX_WORK:
@@ -130,6 +130,11 @@ class Builder:
                 **fields,
             }
         )
+
+
+def ending_alone(problem: Problem) -> Callable[[], tuple[Launch]]:
+    """Makes the launch that stores the result without the product."""
+    return partial(_finish_alone, problem.function, problem.flattened())
 
 
 def _finish_alone(function: Function, flattened: Flattened) -> tuple[Launch]:

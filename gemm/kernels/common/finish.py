@@ -20,4 +20,5 @@ def partial_size(problem: Problem) -> int:
 
 def lanes(problem: Problem, slices: int) -> int:
     """How many threads share the partial sums of one run: more where the result alone is too few."""
-    return min(power_of_two_from(ceil_div(slices, 4)), power_of_two_from(2**18 // max(partial_size(problem), 1)), 128)
+    size = 1 if problem.batch_invariant else max(partial_size(problem), 1)
+    return min(power_of_two_from(ceil_div(slices, 4)), power_of_two_from(2**18 // size), 128)

@@ -47,7 +47,7 @@ class Hopper(SplitFamily[TensorTile]):
         (tile, _, arithmetic), p = config, part.problem
         blocks = min(part.units, gpu.sms * tile.resident)
         return builder.launch(
-            kernel(tile, arithmetic, p.a.along_rows, p.out.along_rows),
+            kernel(tile, arithmetic, p.a.along_rows, p.out.along_rows, p.batch_invariant),
             part,
             tile.swapped,
             tile.threads,

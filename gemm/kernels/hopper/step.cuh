@@ -10,6 +10,7 @@ namespace gemm {
 // It adds one instruction's 16 products in no order. With kSymmetric, 8 k of a low piece times a high one share an
 // instruction with the same 8 k of high times low, so that swapping the operands changes no bit. That takes two more
 // copies of the high pieces, for which only the tiles of one panel have registers.
+// Config::kSwapped reverses the products of each size, so that a swapped tile gives its mirror image's bits.
 template <class Config, class Format, bool kSymmetric>
 class Step {
   static constexpr int kPanel = Config::kPanel, kPlanes = Format::kPlanes, kChunks = Format::kDepth / 8;
@@ -48,10 +49,10 @@ class Step {
       for (int chunk = kFirst; chunk < kFirst + kCount && kSymmetric && order; ++chunk, add = true)
         issue(pieces_[order][chunk], highs_[order][chunk], at(b, 0, chunk, order * kChunks), sums, add);
 #pragma unroll
-      for (int plane = 0; plane <= order; ++plane)
+      for (int i = 0; i <= order; ++i)
 #pragma unroll
         for (int chunk = kFirst; chunk < kFirst + kCount; chunk += 2)
-          if (!kSymmetric || 2 * plane == order)
+          if (int plane = Config::kSwapped ? order - i : i; !kSymmetric || 2 * plane == order)
             issue(pieces_[plane][chunk], pieces_[plane][chunk + 1], at(b, order - plane, chunk, 1), sums, add),
                 add = true;
     }

@@ -30,14 +30,14 @@
 
 namespace gemm {
 
-// Config gives kArithmetic, kRows, kPanel (wgmma's n), kPanels, kPresplit, kAlongKA, kTransposedOut,
-// kRawStages, kPlaneStages, kResident, kSharedBytes, and the instructions MmaBf16 and MmaF16.
+// Config gives kArithmetic, kRows, kPanel (wgmma's n), kPanels, kPresplit, kAlongKA, kTransposedOut, kInvariant,
+// kSwapped, kRawStages, kPlaneStages, kResident, kSharedBytes, and the instructions MmaBf16 and MmaF16.
 template <class Config>
 class Tensor {
   static constexpr int kM = Config::kRows, kPanel = Config::kPanel, kPanels = Config::kPanels, kN = kPanel * kPanels,
                        kConsumerWarps = kM / 16;
   static constexpr int kConsumers = kM / 64;
-  static constexpr bool kPresplit = Config::kPresplit;
+  static constexpr bool kPresplit = Config::kPresplit, kInvariant = Config::kInvariant;
 
   // An SM has 65,536 registers, which is 512 for one thread of each of its warpgroups. A kernel starts with equal
   // shares, rounded down to a multiple of 8; producers then give up what they do not need, and consumers take it.
@@ -93,7 +93,7 @@ class Tensor {
     int role = cutlass::canonical_warp_group_idx();
     if (role < kConsumers) {
       cutlass::arch::warpgroup_reg_alloc<kConsumerRegisters>();
-      if (kPresplit && block.is_short()) block.sample_.template take<kM, kN>(args, blockIdx.x);
+      if (kPresplit && !kInvariant && block.is_short()) block.sample_.template take<kM, kN>(args, blockIdx.x);
       block.each_work([&](const Task& work) { block.consume(work); });
     } else {
       cutlass::arch::warpgroup_reg_dealloc<kProducerRegisters>();
@@ -113,7 +113,7 @@ class Tensor {
 
   template <class Body>
   void each_work(Body body) {
-    Tasks<kM, kN>::each(args_, kPresplit && Gram::is_possible(args_), body);
+    Tasks<kM, kN>::each(args_, kPresplit && !kInvariant && Gram::is_possible(args_), body);
   }
 
   bool is_short() const { return Config::kArithmetic != Arithmetic::guarded && args_.k <= kShortDepth; }
@@ -170,6 +170,7 @@ class Tensor {
 
   // With a presplit b, an earlier launch has looked for Gram matrices, and one sample serves for good.
   Care care_for(const Task& work) {
+    if constexpr (kInvariant) return {false, is_short()};  // no other row may decide
     if constexpr (kPresplit) return {false, is_short() && sample_.one_signed};
     if ((is_short() || args_.m == args_.n) && (sample_bit_ *= 2) == 0)
       sample_.template take<kM, kN>(args_, work.index), sample_bit_ = 1;

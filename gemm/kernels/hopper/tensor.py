@@ -60,11 +60,12 @@ TILES = with_mirror_images(
 
 
 @cache
-def kernel(tile: TensorTile, arithmetic: str, a_along_k: bool, out_along_rows: bool) -> Kernel:
+def kernel(tile: TensorTile, arithmetic: str, a_along_k: bool, out_along_rows: bool, invariant: bool) -> Kernel:
     mma = "cute::SM90::GMMA::MMA_64x{0}x16_F32{1}{1}_RS<kMajor, kMajor>"
     settings = f"""static constexpr int kPanels = {tile.panels}, kResident = {tile.resident};
   static constexpr int kRawStages = {tile.stages[0]}, kPlaneStages = {tile.stages[1]};
+  static constexpr bool kSwapped = {invariant and tile.swapped:d};
   static constexpr auto kMajor = cute::SM90::GMMA::Major::K;
   using MmaBf16 = {mma.format(tile.panel, "BF16")};
   using MmaF16 = {mma.format(tile.panel, "F16")};"""
-    return kernel_of(tile, arithmetic, a_along_k, out_along_rows, "hopper", settings)
+    return kernel_of(tile, arithmetic, a_along_k, out_along_rows, invariant, "hopper", settings)

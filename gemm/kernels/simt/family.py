@@ -25,6 +25,7 @@ class Simt(Family[Tile]):
     tile_type = Tile
     any_strides = False
     outruns_cublas = False
+    sums_alike = True
     compile_seconds = 3.6
     named_split_k = 1
 

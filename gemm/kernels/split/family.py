@@ -19,6 +19,8 @@ MAX_CARRIES = 256  # additions at the second level of a sum, past which split-K 
 
 
 class SplitFamily(Family[TileType]):
+    sums_alike = True
+
     @abstractmethod
     def is_native(self, gpu: Gpu) -> bool:
         """Whether it is that GPU's own way to the tensor cores. Elsewhere its tiles run only when they are named."""
@@ -117,7 +119,8 @@ class SplitFamily(Family[TileType]):
 
 
 def _schedule(problem: Problem, tile: TileType, split_k: int) -> Schedule:
-    length = slice_length(problem.k, split_k, preparation.DEPTH if tile.presplit else RAW_DEPTH)
+    depth = preparation.DEPTH if tile.presplit or problem.batch_invariant else RAW_DEPTH
+    length = slice_length(problem.k, split_k, depth)
     if problem.k > SHORT_DEPTH:  # a sum of one step cannot be told from a copy, and so is not nudged
         length = max(length, 2 * RAW_DEPTH)
     return Schedule(problem.transposed() if tile.swapped else problem, tile.rows, tile.width, length)

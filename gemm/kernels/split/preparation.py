@@ -66,7 +66,7 @@ class Preparation:
             self.parts = [range(first, min(first + length, n)) for first in range(0, n, length)]
         self._is_packed = bool(problem.packed[1]) and panel == PACKED_PANEL  # what gemm.pack made of b serves
         self.surveyed_rows = _surveyed_rows(p, p.a, p.m) + (0 if self._is_packed else _surveyed_rows(p, p.b, n))
-        is_square = p.m == n and p.flops
+        is_square = p.m == n and p.flops and not p.batch_invariant
         self.gram_parts = min(ceil_div(GRAM_BLOCKS, p.count), ceil_div(n * p.k, panel * DEPTH)) if is_square else 0
 
     @classmethod

@@ -47,5 +47,6 @@ def chain_length(problem: Problem, arithmetic: str) -> int:
 
     128 float32 additions in a row stay under 2^-22. cuBLAS adds far more than 256 where the result is large.
     """
-    additions = 256 if problem.outputs >= 2**21 and min(problem.m, problem.n) >= 256 else 128
+    is_large = problem.outputs >= 2**21 and min(problem.m, problem.n) >= 256
+    additions = 256 if is_large and not problem.batch_invariant else 128
     return additions * FORMATS[arithmetic][-1].depth
