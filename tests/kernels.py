@@ -15,6 +15,7 @@ TILES = tensor.TILES if HOPPER else mma.TILES
 CUDA_CORES = {
     "default": {},
     "ieee": {"precision": "ieee"},
+    "invariant": {"batch_invariant": True},
     "simt": {"tile": "64x64x8_32x64x8_2"},
     "simt split": {"tile": "128x128x8_32x64x8_4", "split_k": 3},
     "small": {"tile": "small_8x16x16x16", "split_k": 1},
@@ -30,9 +31,9 @@ TENSOR_CORES = {
 }
 if HOPPER:  # as on Blackwell, where these kernels start early
     TENSOR_CORES["mma"] = {"tile": "mma_128x64", "split_k": 2}
-every_kernel = pytest.mark.parametrize(
-    "kernel", [*CUDA_CORES, *(pytest.param(name, marks=on_tensor_cores) for name in TENSOR_CORES)]
-)
+_KERNELS = [*CUDA_CORES, *(pytest.param(name, marks=on_tensor_cores) for name in TENSOR_CORES)]
+every_kernel = pytest.mark.parametrize("kernel", _KERNELS)
+every_symmetric_kernel = pytest.mark.parametrize("kernel", [name for name in _KERNELS if name != "invariant"])
 
 
 def options(kernel, k):

@@ -43,6 +43,14 @@ def failures(config: AnyConfig) -> list[str]:
         return [name for name, holds in POINTS.items() if not holds(partial(matmul, tile=str(config)))]
 
 
+def is_batch_invariant() -> bool:
+    """Point 9, across the tiles that few rows and many get."""
+    a, b = _normal(M, K), _normal(K, N)
+    a[-1, 0] = np.inf
+    whole = matmul(a, b, batch_invariant=True)
+    return all(np.array_equal(matmul(a[1 : 1 + m], b, batch_invariant=True), whole[1 : 1 + m]) for m in (1, 40))
+
+
 def _normal(*shape: int, seed: int = 0) -> np.ndarray:
     return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
 

@@ -21,6 +21,7 @@ from gemm.tuning.rig import Rig
 
 SHAPES = [Shape(4096, 4096, 4096), Shape(1024, 1024, 1024), Shape(16, 4096, 4096), Shape(32, 32, 32, batch=10_000)]
 REQUESTS = DEFAULT, Request("ieee")
+INVARIANT = "batch_invariant=True"
 PACKAGES = ("nvidia-cutlass", "cuda-bindings", "cuda-core", "numpy", "torch", "jax", "cupy-cuda12x", "cupy-cuda13x")
 
 
@@ -36,13 +37,16 @@ def check(options: Namespace) -> int:
     plans += [(shape.storage.problem, request) for shape in SHAPES for request in REQUESTS]
     compile_all((source for p, request in plans for source in choice.choose(p, gpu, request).program.sources), gpu)
     broken = {str(config): contract.failures(config) for config in progress(kernels, len(kernels), "checking")}
+    verdicts = [(name, _verdict(points)) for name, points in broken.items()]
+    broken[INVARIANT] = [] if contract.is_batch_invariant() else ["9 batch invariance"]
+    verdicts.append((INVARIANT, _verdict(broken[INVARIANT], "point 9")))
     machine, timings = _machine(device), list(_timings(device))
     passed = not any(broken.values()) and all(row["microseconds"] and row["ieee_microseconds"] for row in timings)
     show(
         options,
         {"machine": machine, "broken": broken, "timings": timings, "passed": passed},
         "\n".join(f"{name:14}{value}" for name, value in machine.items()),
-        table(("kernel", "contract"), [(name, _verdict(points)) for name, points in broken.items()]),
+        table(("kernel", "contract"), verdicts),
         table(("shape", "kernel", "us", "us with ieee", "us in cuBLAS"), map(_cells, timings)),
         "passed" if passed else "FAILED: please report all of the above",
     )
@@ -82,8 +86,8 @@ def _timings(device: Device) -> Iterator[dict[str, Any]]:
             }
 
 
-def _verdict(points: list[str]) -> str:
-    return f"BREAKS {', '.join(points)}" if points else f"keeps all {len(contract.POINTS)} points"
+def _verdict(points: list[str], tried: str = f"points 1 to {len(contract.POINTS)}") -> str:
+    return f"BREAKS {', '.join(points)}" if points else f"keeps {tried}"
 
 
 def _cells(row: dict[str, Any]) -> list[str]:

@@ -21,7 +21,16 @@ def gcc(*arguments):
 
 @needs_gcc
 @pytest.mark.parametrize(
-    "options", [{}, {"tile": gemm.tiles()[4], "split_k": 2}, {"m": 1, "arch": "sm_75"}, {"k": 0}, {"m": 0}], ids=str
+    "options",
+    [
+        {},
+        {"tile": gemm.tiles()[4], "split_k": 2},
+        {"m": 1, "arch": "sm_75"},
+        {"k": 0},
+        {"m": 0},
+        {"m": 20_000, "batch_invariant": True},
+    ],
+    ids=str,
 )
 def test_the_export_of_each_family_compiles(tmp_path, options):
     _, source = gemm.plan(**{"m": 4096, "n": 4096, "k": 4096, "arch": "sm_90"} | options).export(tmp_path, "product")

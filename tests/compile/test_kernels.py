@@ -27,8 +27,8 @@ pytestmark = pytest.mark.usefixtures("real_compiler")
 ELF = b"\x7fELF"
 
 
-def source(tile, layout="NN", arithmetic="ieee", gpu=H100):
-    problem = Shape(512, 512, 512, transposes=layout).storage.problem
+def source(tile, layout="NN", arithmetic="ieee", gpu=H100, batch_invariant=False):
+    problem = Shape(512, 512, 512, transposes=layout, batch_invariant=batch_invariant).storage.problem
     return candidates.program(problem, Config(tile, 1, arithmetic), gpu).launches[-1].source
 
 
@@ -88,6 +88,13 @@ def test_tensor_kernels_use_wgmma_and_do_not_spill(tile, arithmetic):
         assert "wgmma.mma_async" in compiled.ptx
         assert not spills(compiled.log)
         assert "Potential Performance Loss" not in compiled.log  # serialised wgmma, or setmaxnreg ignored
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("tile", [tile for tile in (*TILES, *mma.TILES) if tile.presplit or tile.rows == 64], ids=str)
+def test_batch_invariant_kernels_do_not_spill_where_registers_are_fewest(tile):
+    target = "sm_90a" if tile in TILES else "sm_80"
+    assert not spills(nvrtc.compile_source(source(tile, "NT", "bf16x6", batch_invariant=True), target).log)
 
 
 @pytest.mark.exhaustive

@@ -28,6 +28,7 @@ KERNELS = [
     {"tile": "tensor_64x64", "split_k": 1},
     {"tile": "tensor_128x16_swapped", "split_k": 3},
     {"tile": "tensor_128x192_packed_swapped", "precision": "bf16x6", "split_k": 1},
+    {"tile": "tensor_128x64_packed_swapped", "batch_invariant": True, "split_k": 2},
     {"tile": "tensor_128x256_packed", "precision": "f16x3", "split_k": 1},
 ]
 

@@ -96,11 +96,11 @@ def test_check_passes_and_describes_the_machine(short_check, capsys):
     report = output_of(capsys, "check")
     assert report["passed"]
     assert get_device().gpu.name in report["machine"]["GPU"]
-    assert len(report["broken"]) == (5 if CAPABILITY >= 80 else 2)
+    assert len(report["broken"]) == (6 if CAPABILITY >= 80 else 3)
 
 
 def test_check_fails_a_kernel_with_tf32s_accuracy(short_check, monkeypatch, capsys):
-    def rough(a, b, tile, **options):
+    def rough(a, b, tile=None, **options):
         cut = a if tile == contract.PEER else (a.view("i") & -(1 << 13)).view("f")
         return gemm.matmul(cut, b, tile=tile, **options)
 

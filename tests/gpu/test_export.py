@@ -9,15 +9,17 @@ from support import ROOT, normal
 from tensors import cuda, full, torch
 
 import gemm
+from gemm.kernels.common import parts
 from gemm.runtime import toolkit
 
-M, N, K = 150, 200, 300
+M, N, K = 150, 200, 600
 layer = gemm.elementwise(lambda x, bias, scale: gemm.ops.gelu(x + bias) * scale)
 
 
 @every_kernel
 @pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
-def test_a_c_program_gives_pythons_bits(kernel, tmp_path):
+def test_a_c_program_gives_pythons_bits(kernel, tmp_path, monkeypatch):
+    monkeypatch.setattr(parts, "MAX_PARTIALS", 100_000)  # so a batch-invariant one runs in parts
     inputs = [normal(M, K), normal(K, N), normal(M, N), normal(N)]
     a, b, c, bias = map(cuda, inputs)
     plan = gemm.plan(M, N, K, epilogue=layer, epilogue_args=(bias, 1.0), **options(kernel, K))

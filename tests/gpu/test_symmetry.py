@@ -1,7 +1,7 @@
 """Contract point 8."""
 
 import pytest
-from kernels import TILES, every_kernel, multiply
+from kernels import TILES, every_kernel, every_symmetric_kernel, multiply
 from support import ULP, integers, on_tensor_cores
 from tensors import cuda, full, stored, torch
 
@@ -19,7 +19,7 @@ def assert_symmetric(result):
     torch.testing.assert_close(result, result.mT, rtol=0, atol=0, equal_nan=True)
 
 
-@every_kernel
+@every_symmetric_kernel
 @pytest.mark.parametrize("shape", [(1, 300), (70, 20), (301, 517), (3, 260, 288), (1100, 256)], ids=str)
 def test_views_and_copies_in_any_order_of_memory(kernel, shape):
     x = normal(*shape)
@@ -40,7 +40,7 @@ def test_every_tensor_tile(tile):
     assert_symmetric(result)
 
 
-@every_kernel
+@every_symmetric_kernel
 def test_special_and_huge_values_keep_it(kernel):
     x = normal(400, 300)
     x[17, 5], x[200, 9], x[300] = torch.inf, torch.nan, x[300] * 1e16
