@@ -81,9 +81,8 @@ def _summed(tensors: Tensors, options: Options, request: Request) -> Outcome:
     if not (a.dim() == 3 == b.dim() and (a.shape[0], a.shape[2]) == b.shape[:2] and b.dtype is float32):
         return None, UNUSUAL
     (count, m, k), n = a.shape, b.shape[2]
-    if reason := (count <= MOST_APART and against_sizes(request, 1, m, n, count * k)) or _against_options(
-        options, request
-    ):
+    short = against_sizes(request, 1, m, n, count * k) if count <= MOST_APART else None
+    if reason := short or _against_options(options, request):
         return None, reason
     operands = {"a": a.mT, "b": b}
     copied = sum(x.nbytes for x in operands.values() if x.stride(0) != k * x.stride(1))

@@ -67,8 +67,8 @@ class Simt(Family[Tile]):
         tile, schedule = config.tile, _schedule(problem, config.tile, config.split_k)
         m, n, _ = tile.threadblock
         p, depth, cycle = schedule.problem, schedule.slice_length, 1 / gpu.megahertz
-        per_sm = ceil_div(schedule.units, gpu.sms)
-        rounds = ceil_div(per_sm, _resident(tile, gpu))
+        per_sm, resident = ceil_div(schedule.units, gpu.sms), _resident(tile, gpu)
+        rounds = ceil_div(per_sm, resident)
         along_k = m * p.a.along_rows + n * p.b.along_rows
         a_bytes, b_bytes = counts.operand_bytes(p)
         reads, writes = transfer(a_bytes + b_bytes, gpu), transfer(counts.written_bytes(schedule), gpu)
@@ -79,7 +79,7 @@ class Simt(Family[Tile]):
         return {
             "serial": {
                 "simt launch": 2.5,
-                "simt late start": not counts.fills(schedule, _resident(tile, gpu), gpu),
+                "simt late start": not counts.fills(schedule, resident, gpu),
                 "simt last stores": transfer(min(counts.written_bytes(schedule), gpu.sms * 2**17), gpu) / 2,
                 **counts.finishing(schedule, gpu),
             },
