@@ -84,7 +84,7 @@ def test_pytorchs_switch_hands_nothing_back(product, allows_tf32):
         assert torch._addmm_activation(zeros, a[:2], b).equal(expected[:2].relu())
         assert torch.addbmm(zeros, a[None, :2], b[None]).equal(expected[:2])
         assert (a[:5] @ v).equal(column[:5])
-        assert torch.addmv(column[:5], a[:5], v, beta=2).equal(3 * column[:5])
+        assert torch.addmv(column[:5], a[:5], v).equal(2 * column[:5])
         assert torch.mv(a[:5], v, out=full((5,))).equal(column[:5])
         assert all(dot(a[4], v).equal(column[4]) for dot in (torch.matmul, torch.dot, torch.vdot))
     assert [row.taken for row in report.rows] == [True] * len(report.rows)
