@@ -65,9 +65,8 @@ def matmul(
         if (result := replay.run(a, values, c, out, epilogue_args, None, alpha, beta, stream)) is not None:
             return result
     named = {"a": a, "b": b, "c": c, "out": out}
-    return _checked(
-        key, named, epilogue, epilogue_args, alpha, beta, (precision, tile, split_k, batch_invariant), stream
-    )
+    request = precision, tile, split_k, batch_invariant
+    return _checked(key, named, epilogue, epilogue_args, alpha, beta, request, stream)
 
 
 @entry

@@ -1,6 +1,7 @@
 """gemm.plan: one problem bound to one kernel, with a workspace that the caller owns."""
 
 import os
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -177,7 +178,8 @@ class Plan:
         raise ValueError(f"the plan has no kernel that broadcasts {shapes}: make a plan with arrays like these")
 
     def __repr__(self) -> str:
-        launches = ", ".join(launch.kernel for launch in self.program.launches or self.program.without_product)
+        counts = Counter(launch.kernel for launch in self.program.launches or self.program.without_product)
+        launches = ", ".join(name + f" ({count} times)" * (count > 1) for name, count in counts.items())
         return (
             f"Plan for {self.storage.problem} on {self._gpu.name}\n"
             f"  kernel     {self.config}\n"

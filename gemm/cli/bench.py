@@ -127,9 +127,8 @@ def _accuracy(options: Namespace, gpu: Gpu) -> int:
     from gemm.tuning.bench import DEPTHS, accuracy
 
     kinds = [options.data] if options.data else PLOTTED
-    rows = list(
-        progress(accuracy(kinds, options.precision, options.batch_invariant), len(kinds) * len(DEPTHS), "measuring")
-    )
+    measured = accuracy(kinds, options.precision, options.batch_invariant)
+    rows = list(progress(measured, len(kinds) * len(DEPTHS), "measuring"))
     lines = [
         (
             *(row["data"], row["k"], *(f"{row[side]:.1e}" for side in ("gemm", "cublas", "tf32"))),
