@@ -131,8 +131,10 @@ def thoroughness(entry: Entry) -> int:
 def shape_of(entry: Any) -> Shape:
     if not isinstance(entry, dict) or not entry.keys() >= {"m", "n", "k"}:
         raise ValueError("it does not give m, n and k")
-    shape = Shape.from_columns(entry)
-    hash(shape), flag("batch_invariant", shape.batch_invariant)
+    shape = Shape.from_columns(
+        entry | {"batch_invariant": flag("batch_invariant", entry.get("batch_invariant", False))}
+    )
+    hash(shape)
     return shape
 
 

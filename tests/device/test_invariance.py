@@ -78,6 +78,7 @@ def test_pytorchs_switch_hands_nothing_back(product, allows_tf32):
     v, zeros, column = b[:, 0], full((N,), 0), invariant(a, b[:, 0])
     with gemm.torch.enabled(batch_invariant=True), bench.tf32(allows_tf32), gemm.report() as report:
         assert (a[:2] @ b).equal(expected[:2])
+        assert torch.mm(a[:2], b, out=full((0,))).equal(expected[:2])
         assert (a[3] @ b).equal(expected[3])
         assert torch.nn.functional.linear(a[:1], b.T, zeros).equal(expected[:1])
         assert torch.bmm(a[:4, None], b.expand(4, K, N)).equal(expected[:4, None])

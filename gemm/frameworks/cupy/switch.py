@@ -40,10 +40,8 @@ def _routed(answer: Callable[..., Outcome], original: Callable[..., Array]) -> C
     @wraps(original)
     def routed(a: Array, b: Array, *rest: Any, **options: Any) -> Array:
         if request := SWITCH.request:
-            is_tiny = type(a) is type(b) is ndarray and a.size + b.size < worth.LEAST_ELEMENTS
-            result, detail = (
-                (None, worth.SHORT) if is_tiny and request is DEFAULT else answer(request, a, b, *rest, **options)
-            )
+            is_tiny = request is DEFAULT and type(a) is type(b) is ndarray and a.size + b.size < worth.LEAST_ELEMENTS
+            result, detail = (None, worth.SHORT) if is_tiny else answer(request, a, b, *rest, **options)
             if opened:
                 shapes = [getattr(x, "shape", ()) for x in (a, b)]
                 reports.note(name, shapes, result is not None, detail)

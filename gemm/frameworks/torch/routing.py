@@ -116,7 +116,11 @@ def _in_place(answer: Answer, tensors: Tensors, options: Options, request: Reque
 
 
 def _offered(offers: Offers, a: Tensor, b: Tensor, c: Tensor | None, options: Options, request: Request) -> Outcome:
-    return offers.answer(request, a, b, c, options.get("out"), options.get("alpha", ONE), options.get("beta"))
+    out, alpha, beta = options.get("out"), options.get("alpha", ONE), options.get("beta")
+    if request.batch_invariant and out is not None and not out.numel() and out.dtype is float32:  # it is to be resized
+        result, detail = offers.answer(request, a, b, c, None, alpha, beta)
+        return None if result is None or out.device != a.device else out.resize_as_(result).copy_(result), detail
+    return offers.answer(request, a, b, c, out, alpha, beta)
 
 
 def _against_options(options: Options, request: Request) -> str | None:
